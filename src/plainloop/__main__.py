@@ -1,0 +1,3 @@
+from plainloop.cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""The Agent: a model, its tools and its limits. Every way to run one goes through one driver."""
+
+import os
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any, Generic, TypedDict, Unpack, cast
+
+from typing_extensions import TypeForm, TypeVar
+
+from plainloop.core.values import Event, Limits, Result
+from plainloop.providers.model import Model
+from plainloop.runtime.blocking import block_on
+from plainloop.runtime.blueprint import Blueprint, ModelLike
+from plainloop.runtime.turns import Emit, Input, Turn, events_of
+from plainloop.stores import open_store
+from plainloop.tool import ToolLike, collect
+from plainloop.typed.output import Output
+
+T = TypeVar("T", default=str)
+
+
+class _Caller(TypedDict, total=False):
+    user: str | None  # session ids and keys are unique within a user
+    deps: Any  # the caller's own objects, for tools; never stored
+    limits: Limits | None  # in place of the agent's
+
+
+class _Message(_Caller, total=False):
+    session: str | None  # the conversation to add to; a new one by default
+    key: str | None  # the same key twice is the same run
+    require: Iterable[str]  # tools that must have succeeded before the run counts as done
+
+
+class Agent(Generic[T]):
+    """An agent holds no run state, so one object serves any number of runs at once.
+
+    Args:
+        model: A spec, a Model, or a function that picks one for each step from the Progress.
+        instructions: Added to the system prompt.
+        tools: Functions, Tools and toolkits.
+        store: The path of a SQLite file. With None, sessions last as long as this object.
+        limits: The bounds on each run.
+        output: The type of the answer: anything that pydantic validates.
+        name: Labels this agent's events.
+        skip_after_error: Once a call fails, leave the later calls of the same reply unrun.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        *,
+        instructions: str = "",
+        tools: Iterable[ToolLike] = (),
+        store: str | os.PathLike[str] | None = None,
+        limits: Limits = Limits(),
+        output: TypeForm[T] = cast(Any, str),
+        name: str | None = None,
+        skip_after_error: bool = False,
+    ) -> None:
+        chosen = model if isinstance(model, Model) or callable(model) else Model(model)
+        self._blueprint = Blueprint(
+            chosen, instructions, collect(tools), Output(output), skip_after_error
+        )
+        self._store, self._limits, self.name = open_store(store), limits, name
+
+    async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
+        """Send a message, and work until there is an answer or a reason to stop."""
+        return await self._start(None, input, **options)
+
+    def run_sync(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
+        return block_on(self.run(input, **options))
+
+    def stream(self, input: Input, **options: Unpack[_Message]) -> AsyncGenerator[Event]:
+        """Like `run`, as events. The last is `end`, whose data is the Result."""
+        return events_of(lambda emit: self._start(emit, input, **options))
+
+    async def resume(self, session: str, **options: Unpack[_Caller]) -> Result[T]:
+        """Carry on the session's last run. A done one is returned as it is."""
+        return await self._turn(None, **options).resume(session)
+
+    def resume_sync(self, session: str, **options: Unpack[_Caller]) -> Result[T]:
+        return block_on(self.resume(session, **options))
+
+    async def _start(
+        self,
+        emit: Emit | None,
+        input: Input,
+        session: str | None = None,
+        key: str | None = None,
+        require: Iterable[str] = (),
+        **caller: Unpack[_Caller],
+    ) -> Result[T]:
+        return await self._turn(emit, **caller).start(input, session, key, require)
+
+    def _turn(
+        self,
+        emit: Emit | None,
+        user: str | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+    ) -> Turn:
+        return Turn(self._blueprint, self._store, self.name, self._limits, user, deps, limits, emit)

@@ -1,0 +1,52 @@
+"""The command line. The answer alone goes to stdout, and everything else to stderr."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError
+
+from plainloop.cli import chat, running
+from plainloop.cli.environment import load_env
+from plainloop.cli.terminal import complain
+from plainloop.errors import PlainloopError, UsageError
+
+
+def _app() -> App:
+    app = App(
+        name="plainloop",
+        help="Run an AI agent, and see each step that it takes.",
+        version=lambda: version("plainloop"),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    commands: list[Callable[..., int]] = [running.run, chat.chat, running.resume]
+    for order, command in enumerate(commands):
+        app.command(command, sort_key=order)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        load_env()
+        code = _app()(exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        complain(f"{error} See plainloop --help.")
+        code = 2
+    except PlainloopError as error:
+        complain(str(error))
+        code = 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # the reader has all that it wants, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    sys.exit(code)

@@ -1,0 +1,50 @@
+"""Finding the agent in a user's Python file."""
+
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from plainloop.agent import Agent
+from plainloop.errors import UsageError
+
+
+def load_agent(reference: str) -> Agent[Any]:
+    file, _, name = reference.rpartition(":")
+    if not file or not name.isidentifier():  # no name, or the colon of a Windows drive
+        file, name = reference, ""
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise UsageError(f"There is no agent file {file}. Give --agent FILE.py or FILE.py:NAME.")
+    names = _execute(path)
+    agents = {key: value for key, value in names.items() if isinstance(value, Agent)}
+    if not agents:
+        raise UsageError(f"{file} defines no agent. Add one at the top level: agent = Agent(...).")
+    name = name or (next(iter(agents)) if len(agents) == 1 else "agent")
+    if name not in agents:
+        raise UsageError(
+            f"{file} has no agent named {name}. Give {file}:NAME, one of: {', '.join(agents)}."
+        )
+    return agents[name]
+
+
+def _execute(path: Path) -> dict[str, Any]:
+    """Import the file as a module of its own, with its folder on the path as for a script."""
+    module = sys.modules["plainloop_agent_file"] = ModuleType("plainloop_agent_file")
+    module.__file__ = source = str(path.resolve())
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            exec(compile(path.read_bytes(), source, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source
+        ]
+        where = f", line {lines[-1]}" if lines else ""
+        cause = f"{type(error).__name__}: {error}".rstrip(". ")
+        raise UsageError(
+            f"Cannot load {path}{where}: {cause}. Fix the file and run again."
+        ) from None
+    return vars(module)

@@ -1,0 +1,97 @@
+"""A conversation in the terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from plainloop.cli.environment import data_folder
+from plainloop.cli.options import Options
+from plainloop.cli.running import EXIT_CODES, message, watch
+from plainloop.cli.terminal import complain, say
+from plainloop.errors import SessionBusy
+from plainloop.runtime.turns import new_session_id
+
+_HELP = (
+    "Enter sends. Alt-Enter, or a \\ before Enter, adds a line. Ctrl-C stops a turn.\n"
+    "/new starts another conversation, and /exit or Ctrl-D leaves."
+)
+
+
+def chat(*, session: str | None = None, options: Options = Options()) -> int:
+    """Talk with the agent. Piped in, each line is one message.
+
+    Args:
+        session: Add to this conversation, which need not exist yet.
+    """
+    agent, typed, code = options.load(), sys.stdin.isatty(), 0
+    session = new_session_id() if session is None else session
+    for text in filter(None, map(str.strip, _typed() if typed else _piped())):
+        if text in ("/exit", "/quit"):
+            break
+        if text == "/help":
+            say(_HELP, "dim")
+        elif text == "/new":
+            session = new_session_id()
+            say("This is a new conversation.", "dim")
+        else:
+            try:
+                code = (
+                    EXIT_CODES[watch(message(agent, text, session, options), options).status]
+                    or code
+                )
+            except KeyboardInterrupt:
+                code = EXIT_CODES["cancelled"]
+            except SessionBusy as error:
+                complain(str(error))
+                code = EXIT_CODES["failed"]
+            if code == EXIT_CODES["cancelled"] and not typed:
+                break
+    return 0 if typed else code
+
+
+def _piped() -> Iterator[str]:
+    with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as lines:
+        yield from lines
+
+
+def _typed() -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.history import FileHistory
+    from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+    from prompt_toolkit.output import create_output
+
+    keys = KeyBindings()
+
+    @keys.add("escape", "enter")
+    def add_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    @keys.add("enter")
+    def send(event: KeyPressEvent) -> None:
+        if event.current_buffer.document.text_before_cursor.endswith("\\"):
+            event.current_buffer.delete_before_cursor()
+            add_line(event)
+        else:
+            event.current_buffer.validate_and_handle()
+
+    history = None
+    with suppress(OSError):  # a chat works without its history
+        data_folder().mkdir(parents=True, exist_ok=True)
+        (path := data_folder() / "chat-history").touch(0o600)
+        history = FileHistory(path)
+    prompt: PromptSession[str] = PromptSession(
+        "> ",
+        history=history,
+        key_bindings=keys,
+        multiline=True,
+        prompt_continuation="  ",
+        output=create_output(sys.stderr),
+    )
+    say(_HELP, "dim")
+    while True:
+        try:
+            yield prompt.prompt()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return

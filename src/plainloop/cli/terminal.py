@@ -1,0 +1,44 @@
+"""Writing to the terminal. Whatever a model or a tool wrote stays text there."""
+
+import json
+import os
+import re
+import sys
+from typing import Any
+
+# Control characters other than tab and newline, and the marks that reorder text.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOURS = {"dim": 2, "bold": 1, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
+
+
+def safe(text: str) -> str:
+    """Show unsafe characters as escapes. They are JSON's, so JSON stays valid and exact."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def is_terminal() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def coloured(text: str, colour: str | None) -> str:
+    wanted = colour and is_terminal() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if colour and wanted else text
+
+
+def say(text: str, colour: str | None = None) -> None:
+    print(coloured(safe(text), colour), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    say("plainloop: " + " ".join(text.split()), "red")
+
+
+def answer(text: str) -> None:
+    print(safe(text), flush=True)
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    from pydantic_core import to_jsonable_python
+
+    plain = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+    return json.dumps(plain, ensure_ascii=False, indent=indent)

@@ -1,0 +1,156 @@
+"""What to do next, from the state alone."""
+
+import re
+from dataclasses import dataclass
+
+from plainloop.core import prompts
+from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, step_room
+from plainloop.core.events import CallState, Reply
+from plainloop.core.state import State
+from plainloop.core.text import unfenced
+from plainloop.core.values import Status
+
+MAX_FAULTS = 3  # unusable replies in a row
+MAX_PAUSES = 8  # times in a row that a provider may pause its own turn
+MAX_REPEATS = 5  # steps in a row that learn nothing
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Send a request. The `last` one offers no tools."""
+
+    max_tokens: int
+    last: bool = False
+
+
+@dataclass(frozen=True)
+class RunCalls:
+    calls: list[CallState]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Tell the model something, at the end of the conversation."""
+
+    kind: str
+    text: str
+    limit: str | None = None
+
+
+@dataclass(frozen=True)
+class Finish:
+    status: Status
+    reason: str | None = None
+    detail: str | None = None
+    output: str | None = None
+
+
+Action = Ask | RunCalls | Note | Finish
+
+_FAILURES = {
+    "empty": "The model's replies were empty.",
+    "truncated": "The model's replies were cut off at the output limit. Raise max_tokens.",
+    "invalid": "The model's replies could not be used: {detail}",
+    "written_call": 'The model writes tool calls as text. Try protocol="json".',
+    "output": "The model's answer does not fit the output type: {detail}",
+    "required": "These tools never succeeded: {detail}.",
+}
+_STOPS = {
+    "loop": "The model kept repeating calls that told it nothing new.",
+    "context": "The conversation no longer fits the context window. Start a new session.",
+}
+
+
+def decide(state: State, rates: Rates) -> Action:
+    run, reply = state.run, state.run.reply
+    if run.open_calls:
+        return RunCalls(run.open_calls)
+    if run.stopping:
+        return _wrap_up(state, run.stopping, rates)
+    if run.reopened:
+        return Note("carry_on", prompts.CARRY_ON)
+    if reply and (action := _after_calls(state) if reply.calls else _judge(state, reply)):
+        return action
+    if limit := "loop" if run.repeats >= MAX_REPEATS else limit_reached(state, rates):
+        if not last_room(state, rates, NOTE):
+            return _stop(limit)
+        return Note("wrap_up", prompts.WRAP_UP.format(reason=limit), limit)
+    return Ask(step_room(state, rates))
+
+
+def correct(state: State, fault: str, detail: str = "") -> Note | Finish:
+    """Ask for a better reply, unless the model has had its chances."""
+    if state.run.faults >= MAX_FAULTS:
+        return Finish("failed", fault, _FAILURES[fault].format(detail=detail))
+    return Note(fault, prompts.CORRECTIONS[fault].format(detail=detail))
+
+
+def _after_calls(state: State) -> Note | Finish | None:
+    if state.run.faults >= MAX_FAULTS:
+        return correct(state, "truncated")
+    # One repeat can be a fair re-check, but a model that needs JSON steps is already stuck.
+    patience = 1 if state.model.protocol == "json" else 2
+    if patience <= state.run.repeats < MAX_REPEATS:
+        return Note("repeating", prompts.REPEATING)
+    return None
+
+
+def _judge(state: State, reply: Reply) -> Note | Finish | None:
+    """A reply with no calls is the answer, unless something is wrong with it."""
+    run = state.run
+    match reply.stop:
+        case "pause" if run.faults <= MAX_PAUSES:
+            intact = state.history[-1] is reply and state.last_break < len(state.history)
+            return None if intact else Note("carry_on", prompts.CARRY_ON)
+        case "pause" | "unfinished":
+            return Finish("failed", "unfinished", f"The reply ended early ({reply.detail}).")
+        case "refusal":
+            return Finish("failed", "refusal", f"The model refused: {reply.detail}")
+        case "overflow":
+            return _stop("context")
+        case "length":
+            return correct(state, "truncated")
+        case "invalid":
+            return correct(state, "invalid", reply.detail)
+    if not reply.text.strip():
+        return correct(state, "empty")
+    if _is_written_call(state, reply.text):
+        return correct(state, "written_call")
+    if missing := set(run.require) - {call.name for call in run.calls if call.status == "ok"}:
+        return correct(state, "required", ", ".join(sorted(missing)))
+    return Finish("done", output=reply.text)
+
+
+def _wrap_up(state: State, limit: str, rates: Rates) -> Ask | Finish:
+    if reply := state.run.reply:
+        usable = reply.text.strip() and not _is_written_call(state, reply.text)
+        return _stop(limit, reply.text if usable else None)
+    room = last_room(state, rates)
+    return Ask(room, last=True) if room and not state.run.gave_up else _stop(limit)
+
+
+def _stop(limit: str, output: str | None = None) -> Finish:
+    detail = _STOPS.get(limit, f"The run reached its {limit} limit. Resume it with a higher one.")
+    return Finish("stopped", limit, detail, output)
+
+
+# Markup from the chat templates of open models. In backticks it is being talked about.
+_CALL_MARKUP = re.compile(
+    r"(?<!`)(<(tool_call|tool_response|function_calls)>|<function=|<invoke name="
+    r"|\[TOOL_CALLS]|<\W{1,3}(tool.calls?.(section.)?begin|DSML|python_tag))"
+)
+
+
+def _is_written_call(state: State, text: str) -> bool:
+    if not state.setup["tools"]:
+        return False
+    if state.setup["output"] and unfenced(text).startswith(("{", "[")):
+        return False  # the output type is the judge of JSON
+    names = "|".join(tool["name"] for tool in state.setup["tools"])
+    as_json = re.search(rf'"(name|tool|function|action)"\s*:\s*"({names})"', text)
+    return bool(
+        _CALL_MARKUP.search(text)
+        or (as_json and re.search(r'"(arguments|parameters|args|input|action_input)"\s*:', text))
+        or re.search(rf"^Action: *({names})\b", text, re.MULTILINE)
+        or re.fullmatch(rf"\[?({names})\(.*\)]?", unfenced(text))
+    )

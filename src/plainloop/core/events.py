@@ -1,0 +1,104 @@
+"""What a journal holds. docs/journal.md lists every record type and its fields."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from plainloop.core.text import Json, parse_json
+
+# Raise this with any change that makes an old journal render to different bytes.
+RENDERER = 1
+
+# Why a reply ended, whatever the provider calls it.
+Stop = Literal["end", "length", "refusal", "pause", "overflow", "invalid", "unfinished"]
+CallStatus = Literal["ok", "error", "denied", "skipped", "unknown", "pending"]
+
+
+class Record(NamedTuple):
+    seq: int
+    type: str
+    time: float
+    data: Json
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A model as resolved from its preset: all that shapes a request, and no address or key."""
+
+    vendor: str
+    name: str
+    wire: str
+    max_tokens: int
+    window: int | None = None
+    protocol: str = "native"
+    stream: bool = True
+    fields: Json = field(default_factory=dict)  # sent as they are
+    limit_field: str = "max_tokens"
+    json_mode: str | None = None  # what `response_format` may ask for
+    stream_usage: bool = True  # whether usage has to be asked for in a stream
+    images: bool = True
+    send_reasoning: bool = True
+    bound_reasoning: bool = False  # valid only while everything before it stays the same
+    needs_reasoning: bool = False  # a call without `reasoning_content` is refused
+    needs_signature: bool = False  # a call without a thought signature is refused
+    alternate: bool = False  # a user message may follow only an assistant message
+    renderer: int = RENDERER
+
+    @property
+    def origin(self) -> tuple[str, ...]:
+        """Who can read a reply's reasoning and call ids."""
+        return self.vendor, self.name, self.wire, self.protocol
+
+
+@dataclass
+class Content:
+    """A user's message, a note from the loop, or what a tool returned."""
+
+    text: str
+    images: list[Json] = field(default_factory=list)
+
+
+@dataclass
+class CallState:
+    id: str  # ours: unique in the session
+    name: str
+    arguments: Json
+    provider_id: str = ""
+    problem: str | None = None  # why it must not run
+    started: bool = False
+    repeatable: bool = False
+    status: CallStatus | None = None  # None while it is open
+    result: Content = field(default_factory=lambda: Content(""))
+
+
+@dataclass
+class Reply:
+    text: str
+    calls: list[CallState]
+    stop: Stop
+    detail: str
+    origin: tuple[str, ...]
+    native: Any  # the reply in the provider's own form, where it has to be sent back
+    step: str | None  # under the JSON protocol, the step as the model wrote it
+
+
+class CutOff(ValueError):
+    """JSON that ends before it is complete."""
+
+
+def parse_arguments(raw: str) -> Json:
+    """A call's arguments as an object. Nothing is repaired: a guess could be acted on."""
+    if not (raw := raw.strip()):
+        return {}
+    try:
+        value = parse_json(raw)
+    except json.JSONDecodeError as error:
+        unclosed = error.pos >= len(raw) or error.msg.startswith("Unterminated")
+        if unclosed or (raw[0] == "{" and raw[-1] != "}" and error.msg != "Extra data"):
+            raise CutOff from None
+        raise
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return parse_arguments(value)
+    if not isinstance(value, dict):
+        raise ValueError("they must be one JSON object with a field for each parameter")
+    return value

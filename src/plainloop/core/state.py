@@ -1,0 +1,206 @@
+"""What has happened in a session: `apply` folds the journal into a State, one record at a time."""
+
+import json
+from dataclasses import dataclass, field
+
+from plainloop.core import prompts
+from plainloop.core.events import (
+    CallState,
+    Content,
+    CutOff,
+    Record,
+    Reply,
+    Settings,
+    parse_arguments,
+)
+from plainloop.core.text import Json, dumps, estimate_tokens
+from plainloop.core.values import Call, Limits, Usage
+
+# One message to the model: the user's or a note, a reply, or the results of that reply's calls.
+Item = Content | Reply | list[CallState]
+
+
+@dataclass
+class Run:
+    """One message from the user and everything that follows from it."""
+
+    id: str
+    key: str | None
+    input: str
+    require: list[str]
+    limits: Limits
+    own_limits: bool  # given for this run, as opposed to the agent's defaults
+    usage: Usage = field(default_factory=Usage)
+    steps: int = 0  # replies, not counting wrap-ups
+    seconds: float = 0.0
+    calls: list[CallState] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    reply: Reply | None = None  # the latest, until a note answers it
+    faults: int = 0  # replies in a row that made no usable call
+    repeats: int = 0  # steps in a row that learned nothing
+    last_results: dict[str, Content] = field(default_factory=dict)
+    stopping: str | None = None  # the limit that the wrap-up was asked for
+    gave_up: bool = False  # the wrap-up itself ran out of time
+    reopened: bool = False  # the model thinks that the run is over, and it is not
+    end: Json | None = None
+    end_seq: int = 0
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        return [call for call in self.reply.calls if call.status is None] if self.reply else []
+
+    def public_calls(self) -> list[Call]:
+        return [
+            Call(c.id, c.name, c.arguments, c.status, c.result.text)
+            if c.status
+            else Call(c.id, c.name, c.arguments, "unknown" if c.started else "skipped", None)
+            for c in self.calls
+        ]
+
+
+@dataclass
+class State:
+    setup: Json = field(default_factory=dict)  # system, tools, output and model
+    model: Settings = field(default_factory=lambda: Settings("", "", "", 0))
+    history: list[Item] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    last_break: int = 0  # what comes before this item is not what the model saw at the time
+    tokens: int = 0  # the size of the next request: the last reported one, plus estimates
+    call_count: int = 0
+    provider_ids: set[str] = field(default_factory=set)
+    seq: int = 0
+    time: float = 0.0
+
+    @property
+    def run(self) -> Run:
+        return self.runs[-1]
+
+
+def apply(state: State, record: Record) -> State:
+    """Add one record. The state is updated in place, so a step costs the same however late."""
+    data = record.data
+    if state.runs and not state.run.end and record.type != "resume":
+        state.run.seconds += max(0.0, record.time - state.time)
+    state.seq, state.time = record.seq, record.time
+    match record.type:
+        case "start":
+            limits = Limits(**data["limits"])
+            state.runs.append(
+                Run(data["run"], data["key"], data["text"], data["require"], limits, data["own"])
+            )
+            _say(state, Content(data["text"], data.get("images", [])))
+        case "setup":
+            _set_up(state, data)
+        case "break":
+            state.last_break = len(state.history)
+        case "reply":
+            _reply(state, data)
+        case "call":
+            call = _open_call(state, data["id"])
+            call.started, call.repeatable = True, data["repeatable"]
+            call.arguments = data["arguments"]
+        case "result":
+            _result(state, data)
+        case "note":
+            state.run.reply, state.run.reopened = None, False
+            state.run.stopping = data.get("limit")
+            _say(state, Content(data["text"]))
+        case "discarded" if data.get("out_of_time"):
+            # Timers can fire a moment early, and this must count as the limit all the same.
+            state.run.seconds = max(state.run.seconds, state.run.limits.seconds or 0)
+            state.run.gave_up = bool(state.run.stopping)
+        case "warning":
+            state.run.warnings.append(data["text"])
+        case "end":
+            state.run.end, state.run.end_seq = data, record.seq
+        case "resume":
+            _resume(state, data)
+    return state
+
+
+def _say(state: State, content: Content) -> None:
+    last = state.history[-1] if state.history else None
+    if isinstance(last, Reply) and last.stop == "pause":
+        state.last_break = len(state.history)  # half a turn is valid only as the last message
+    state.history.append(content)
+    state.tokens += estimate_tokens(content.text, len(content.images))
+
+
+def _set_up(state: State, changes: Json) -> None:
+    def prefix() -> tuple[str, tuple[str, ...]]:
+        return dumps([state.setup.get("system"), state.setup.get("tools")]), state.model.origin
+
+    before = prefix()
+    state.setup = {**state.setup, **changes}
+    state.model = Settings(**state.setup["model"])
+    if (after := prefix()) != before:
+        state.last_break = len(state.history)
+        state.tokens += estimate_tokens(after[0]) - estimate_tokens(before[0])
+
+
+def _reply(state: State, data: Json) -> None:
+    run, stop, usage = state.run, data["stop"], Usage(**data["usage"], steps=1)
+    calls = [_new_call(call, stop) for call in data.get("calls", [])]
+    run.reply = reply = Reply(
+        data.get("text", ""),
+        calls,
+        stop,
+        data.get("detail", ""),
+        state.model.origin,
+        data.get("native"),
+        data.get("step"),
+    )
+    run.usage += usage
+    run.steps += not run.stopping
+    run.calls += calls
+    usable = calls and not any(call.problem == prompts.CUT_OFF for call in calls)
+    run.faults = 0 if usable else run.faults + 1
+    state.call_count += len(calls)
+    state.provider_ids.update(call.provider_id for call in calls)
+    state.tokens = usage.input_tokens
+    # Providers refuse an empty message, and reasoning that led to nothing.
+    if calls or reply.text.strip() or (stop == "pause" and reply.native):
+        state.history.append(reply)
+        state.tokens += usage.output_tokens
+
+
+def _new_call(data: Json, stop: str) -> CallState:
+    call = CallState(data["id"], data["name"], {}, data.get("provider_id", ""))
+    try:
+        call.arguments = parse_arguments(data["arguments"])
+    except CutOff:
+        call.problem = prompts.CUT_OFF
+    except ValueError as error:
+        call.problem = prompts.BAD_ARGUMENTS.format(detail=error)
+    # A cut can leave arguments that parse, and none at all looks like a call that takes none.
+    if stop == "length" or (stop == "unfinished" and not call.arguments):
+        call.problem = prompts.CUT_OFF
+    return call
+
+
+def _open_call(state: State, call_id: str) -> CallState:
+    return next(call for call in state.run.open_calls if call.id == call_id)
+
+
+def _result(state: State, data: Json) -> None:
+    run, call = state.run, _open_call(state, data["id"])
+    call.status, call.result = data["status"], Content(data["text"], data.get("images", []))
+    state.tokens += estimate_tokens(call.result.text, len(call.result.images))
+    if run.reply and not run.open_calls:
+        state.history.append(run.reply.calls)
+        # Only the latest result of each call counts, so a poll that changes is never a repeat.
+        learned = False
+        for done in run.reply.calls:
+            key = json.dumps([done.name, done.arguments], sort_keys=True)
+            learned |= run.last_results.get(key) != done.result
+            run.last_results[key] = done.result
+        run.repeats = 0 if learned else run.repeats + 1
+
+
+def _resume(state: State, data: Json) -> None:
+    run = state.run
+    if run.end and not run.open_calls and (run.stopping or run.end["status"] != "cancelled"):
+        run.reopened = bool(run.stopping) or isinstance(state.history[-1], Reply)
+        run.reply, run.stopping, run.faults, run.repeats = None, None, 0, 0
+        run.gave_up = False
+    run.limits, run.own_limits, run.end = Limits(**data["limits"]), data["own"], None

@@ -1,0 +1,68 @@
+"""Text and JSON as the journal keeps them."""
+
+import json
+import math
+import re
+from typing import Any
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 100
+IMAGE_TOKENS = 1500
+_FENCE = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def clean_text(text: str) -> str:
+    """Replace NUL and lone surrogates, which databases and APIs refuse. Whole pairs survive."""
+    if not text.isascii():
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def clean(value: Any, depth: float = math.inf) -> Any:
+    """A copy of a JSON value with every string cleaned."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if depth < 0:
+        raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, dict):
+        return {clean(key): clean(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean(item, depth - 1) for item in value]
+    return value
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number} is not a finite number")
+    return value
+
+
+_decode = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite).decode
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON that a model wrote into a value that can be stored, or raise ValueError."""
+    try:
+        return clean(_decode(text), MAX_DEPTH)
+    except RecursionError:
+        raise ValueError(f"nested more than {MAX_DEPTH} levels deep") from None
+
+
+def unfenced(text: str) -> str:
+    """The JSON in a reply: models often wrap it in a Markdown fence, with words around it."""
+    text = text.strip()
+    fence = None if text.startswith(("{", "[", '"')) else _FENCE.search(text)
+    return fence[1].strip() if fence else text
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def estimate_tokens(text: str, images: int = 0) -> int:
+    """About four ASCII characters to a token, and one Chinese character."""
+    wide = 0 if text.isascii() else len(text) - len(text.encode("ascii", "ignore"))
+    return (len(text) - wide) // 4 + wide + images * IMAGE_TOKENS + 4

@@ -1,0 +1,99 @@
+"""The plain values that callers give to a run and get back from it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from plainloop.core.events import CallStatus
+from plainloop.errors import UsageError
+
+Status = Literal["done", "waiting", "stopped", "failed", "cancelled"]
+T_co = TypeVar("T_co", covariant=True)
+
+
+def check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise UsageError(f"{name} must be a number above zero, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on one run, carried across resumes. `context` bounds one request, in tokens."""
+
+    steps: int | None = 50
+    tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    context: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                check_positive(f"The {name} limit", value)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`input_tokens` includes the cached ones. `cost` is in USD, and None when unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    steps: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.steps + other.steps,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call as the journal has it. `result` is the text that the model is given."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    status: CallStatus
+    result: str | None
+
+
+@dataclass(frozen=True)
+class Result(Generic[T_co]):
+    """How a run ended. `reason` is one word for programs, `detail` a sentence for people."""
+
+    status: Status
+    output: T_co | None
+    session: str
+    usage: Usage
+    calls: list[Call]
+    pending: list[Any] = field(default_factory=list)
+    reason: str | None = None
+    detail: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened in a run. Only journalled events have an id."""
+
+    type: str
+    id: int | None
+    agent: str | None
+    data: Any
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The run so far, as shown to a function that picks the model for each step."""
+
+    input: str
+    usage: Usage
+    calls: list[Call]

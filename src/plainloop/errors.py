@@ -1,0 +1,34 @@
+"""What plainloop raises. What a model or a tool gets wrong is a result, never one of these."""
+
+from typing import Any
+
+
+class PlainloopError(Exception):
+    """The base of every error below."""
+
+
+class UsageError(PlainloopError, ValueError):
+    """The caller asked for something that cannot work. The message says what to change."""
+
+
+class StoreError(PlainloopError):
+    """The journal could not be read or written."""
+
+
+class SessionBusy(PlainloopError):
+    """Another run holds this session."""
+
+
+class ModelError(PlainloopError):
+    """The provider failed. `result` is the run so far, which `resume` carries on.
+
+    `kind` is one of: auth, quota, rate_limit, overflow, request, server, connection, timeout.
+    """
+
+    def __init__(self, message: str, kind: str = "server", status: int | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.status = status
+        self.retryable = kind in ("rate_limit", "server", "connection", "timeout")
+        self.retry_after: float | None = None
+        self.result: Any = None

@@ -1,0 +1,1 @@
+"""Talking to models: presets, three wire formats, HTTP, retries and prices."""

@@ -1,0 +1,218 @@
+"""OpenAI Chat Completions, and the many servers that speak a dialect of it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from plainloop.core.events import Settings
+from plainloop.core.render import Message
+from plainloop.core.text import Json, dumps
+from plainloop.errors import ModelError
+from plainloop.providers.failures import from_body
+from plainloop.providers.wire import Listener, Parser, data_url, new_reply, new_usage
+
+PATH = "/chat/completions"
+MESSAGES = "messages"
+_FAILED = ("error", "network_error", "insufficient_system_resource", "aborted")
+# What Gemini takes in place of a signature, for a call that it did not make.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Json]]:
+    fields: Json = {"tools": [{"type": "function", "function": tool} for tool in tools]}
+    if model.stream and model.stream_usage:
+        fields["stream_options"] = {"include_usage": True}
+    return fields, [{"role": "system", "content": system}]
+
+
+def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
+    fields: Json = {"tool_choice": "none"} if forbid_tools else {}
+    if schema and model.json_mode:
+        fields["response_format"] = {"type": model.json_mode}
+        if model.json_mode == "json_schema":
+            fields["response_format"]["json_schema"] = {"name": "step", "schema": schema}
+    return fields
+
+
+def encode(model: Settings, message: Message) -> Iterator[Json]:
+    if message.role == "assistant":
+        yield _assistant(model, message)
+    elif message.role == "user":
+        yield _user(message.text, message.images)
+    else:
+        for call in message.calls:
+            text = call.result.text if call.status == "ok" else f"Error: {call.result.text}"
+            yield {"role": "tool", "tool_call_id": call.id, "content": text}
+        # A tool message holds only text.
+        if images := [image for call in message.calls for image in call.result.images]:
+            if model.alternate:
+                yield {"role": "assistant", "content": "OK."}
+            yield _user("The images in the tool results above, in order:", images)
+
+
+def _user(text: str, images: list[Json]) -> Json:
+    parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+
+
+def _assistant(model: Settings, message: Message) -> Json:
+    native = dict(message.native or {}) if model.send_reasoning else {}
+    signatures = native.pop("signatures", {})
+    encoded: Json = {"role": "assistant", "content": message.text}
+    if thinking := native.pop("thinking", None):
+        part = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+        text = [{"type": "text", "text": message.text}] if message.text else []
+        encoded["content"] = [part, *text]
+    if model.needs_reasoning and model.send_reasoning:
+        encoded["reasoning_content"] = ""
+    if model.needs_signature and not signatures:
+        signatures = {"0": _UNSIGNED}
+    for index, call in enumerate(message.calls):
+        function = {"name": call.name, "arguments": dumps(call.arguments)}
+        entry = {"id": call.id, "type": "function", "function": function}
+        if signature := signatures.get(str(index)):
+            entry["extra_content"] = signature
+        encoded.setdefault("tool_calls", []).append(entry)
+    return encoded | native
+
+
+@dataclass
+class _Call:
+    id: str
+    name: str
+    index: int | None
+    pieces: list[str] = field(default_factory=list)
+    signature: Any = None
+    announced_again: bool = False
+
+    def is_complete(self) -> bool:
+        try:
+            return bool(self.pieces) and json.loads("".join(self.pieces)) is not None
+        except ValueError:
+            return False
+
+
+class _Parser(Parser):
+    def __init__(self, listen: Listener) -> None:
+        super().__init__(listen)
+        self.pieces: dict[str, list[str]] = defaultdict(list)
+        self.calls: list[_Call] = []
+        self.details: list[Json] = []
+        self.native: Json = {}
+        self.usage: Json = {}
+        self.reason = ""
+
+    def whole(self, body: Json) -> None:
+        choice = body["choices"][0]
+        message = dict(choice["message"])
+        self.details = message.pop("reasoning_details", None) or []
+        calls = [{**call, "index": n} for n, call in enumerate(message.get("tool_calls") or [])]
+        self.feed({**body, "choices": [{**choice, "delta": {**message, "tool_calls": calls}}]})
+        self.closed = True
+
+    def feed(self, event: Json) -> None:
+        self.usage = event.get("usage") or self.usage  # repeated as totals, so never summed
+        for choice in (event.get("choices") or [])[:1]:
+            if choice.get("error"):
+                raise from_body(choice)
+            self.reason = choice.get("finish_reason") or self.reason
+            self._add(choice.get("delta") or {})
+
+    def _add(self, delta: Json) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if isinstance(piece := delta.get(name), str):
+                self.pieces[name].append(piece)
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            self.listen("thought", thought)
+        content = delta.get("content") or []
+        parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
+            for inner in part.get("thinking") or []:  # Mistral
+                self.pieces["thinking"].append(inner.get("text", ""))
+                self.listen("thought", inner.get("text", ""))
+            if part.get("text"):
+                self.pieces["text"].append(part["text"])
+                self.listen("text", part["text"])
+        if delta.get("refusal"):
+            self.pieces["refusal"].append(delta["refusal"])
+        if delta.get("extra_content"):
+            self.native["extra_content"] = delta["extra_content"]
+        for detail in delta.get("reasoning_details") or []:
+            self._add_detail(detail)
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+        for call in delta.get("tool_calls") or legacy:
+            self._add_call(call)
+
+    def _add_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block's text in pieces, then its signature."""
+        last = self.details[-1] if self.details else {}
+        same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if not last or not same or "data" in detail or last.get("signature"):
+            self.details.append(dict(detail))
+            return
+        for name, value in detail.items():
+            if value:
+                last[name] = (
+                    (last.get(name) or "") + value if name in ("text", "summary") else value
+                )
+
+    def _add_call(self, delta: Json) -> None:
+        function, index = delta.get("function") or {}, delta.get("index")
+        call_id, name = str(delta.get("id") or ""), str(function.get("name") or "")
+        piece = function.get("arguments")
+        piece = piece if isinstance(piece, str) else "" if piece is None else dumps(piece)
+        # Servers omit, repeat and reuse both index and id, so neither alone names a call.
+        same_index = [call for call in self.calls if index is None or call.index == index]
+        matches = [call for call in same_index if not call_id or call.id in ("", call_id)]
+        call = matches[-1] if matches else None
+        if call and name and call.name == name:
+            call.announced_again = True
+        if call and call.announced_again and piece.lstrip().startswith("{") and call.is_complete():
+            call_id, name, call = call.id, call.name, None
+        if not call or (name and call.name and name != call.name):
+            self.calls.append(call := _Call(call_id, name, index))
+        call.id, call.name = call.id or call_id, call.name or name
+        call.signature = delta.get("extra_content") or call.signature
+        if piece:
+            call.pieces.append(piece)
+            call.announced_again = False
+
+    def reply(self) -> Json | None:
+        if self.reason in _FAILED:
+            raise ModelError(f"the provider broke off its reply ({self.reason})")
+        if not self.reason and not self.closed:
+            return None
+        joined = {name: "".join(pieces) for name, pieces in self.pieces.items()}
+        reasoning = {
+            k: joined[k] for k in ("reasoning_content", "reasoning", "thinking") if joined.get(k)
+        }
+        # Reasoning goes back under the name that it came with.
+        native = self.native | ({"reasoning_details": self.details} if self.details else reasoning)
+        if signatures := {str(n): c.signature for n, c in enumerate(self.calls) if c.signature}:
+            native["signatures"] = signatures
+        return new_reply(
+            self.reason,
+            _usage(self.usage),
+            text=joined.get("text", ""),
+            thought=next(iter(reasoning.values()), ""),
+            calls=[
+                {"id": c.id, "name": c.name, "arguments": "".join(c.pieces)} for c in self.calls
+            ],
+            refusal=joined.get("refusal", ""),
+            native=native,
+        )
+
+
+def _usage(usage: Json) -> Json:
+    prompt, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
+    # Gemini and xAI count reasoning only in the total.
+    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
+    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    return new_usage(
+        prompt, output, read or usage.get("cached_tokens"), details.get("cache_write_tokens")
+    )
+
+
+parser = _Parser

@@ -1,0 +1,128 @@
+"""What a provider's error means, and whether to try again."""
+
+import html
+import json
+import random
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from plainloop.core.text import Json
+from plainloop.errors import ModelError
+
+MAX_WAIT = 60.0  # seconds between attempts, in all, for one request
+
+_QUOTA = re.compile(
+    "insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|spend_limit_(exceeded|reached)"
+    "|organization_usage_limit_exceeded|exceeded_current_quota_error|credit balance is too low"
+    r'|"quotaId": "[^"]*PerDay|"code": "?(1113|130[89]|131[013-9]|132[01])\b'
+)
+_OVERFLOW = re.compile(
+    "prompt is too long|context_length_exceeded|maximum context length|exceed_context_size_error"
+    "|reduce the length of the messages|Range of input length should be|exceeded model token limit"
+    "|exceeds the maximum number of tokens allowed|Context size has been exceeded"
+    r'|exceeded max context length|"code": "?1261\b'
+)
+# An error inside a stream has no HTTP status of its own.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+class InvalidCall(ModelError):
+    """The server checked the model's call itself and refused it. That is the model's to fix."""
+
+
+class StaleThinking(ModelError):
+    """Claude refused thinking that belongs to a different prefix."""
+
+
+def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelError:
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        body = _page_text(text[:65_536])
+    error = from_body(body, status)
+    if (advice := headers.get("x-should-retry")) and error.kind not in ("quota", "overflow"):
+        error.retryable = advice == "true"
+    error.retry_after = _header_wait(headers) or error.retry_after
+    return error
+
+
+def from_body(body: Any, status: int | None = None) -> ModelError:
+    body = body[0] if isinstance(body, list) and body else body  # Gemini
+    inner = (body.get("error") or body) if isinstance(body, dict) else body
+    fields: Json = inner if isinstance(inner, dict) else {"message": inner}
+    message = str(fields.get("message") or fields.get("detail") or inner or "no message")
+    if isinstance(extra := fields.get("metadata"), dict) and extra.get("raw"):  # OpenRouter
+        message += f": {extra['raw']}"
+    everything = json.dumps(body)
+    kind = _kind(status or _implied_status(fields), everything)
+    if fields.get("code") == "tool_use_failed":
+        return InvalidCall(message, kind, status)
+    if "bound to a different conversation" in message:
+        return StaleThinking(message, kind, status)
+    error = ModelError(message, kind, status)
+    if delay := re.search(r'"retryDelay": "(\d+(\.\d+)?)s"', everything):
+        error.retry_after = float(delay[1])
+    return error
+
+
+def _implied_status(fields: Json) -> int:
+    for value in (fields.get("status_code"), fields.get("code"), fields.get("type")):
+        if isinstance(value, int) and 400 <= value < 600:
+            return value
+        if isinstance(value, str) and value in _STATUSES:
+            return _STATUSES[value]
+    return 500
+
+
+def _kind(status: int, body: str) -> str:
+    if status == 402 or _QUOTA.search(body):
+        return "quota"
+    if status == 429:
+        return "rate_limit"
+    if status == 413 or _OVERFLOW.search(body):
+        return "overflow"
+    if status in (401, 403):
+        return "auth"
+    return "server" if status in (408, 409) or status >= 500 else "request"
+
+
+def _page_text(page: str) -> str:
+    """The words on a proxy's error page."""
+    page = re.sub(r"(?is)<(head|script|style)\b.*?(</\1>|$)", " ", page)
+    return html.unescape(re.sub(r"<[^<>]*>", " ", page)).strip()
+
+
+def _header_wait(headers: Mapping[str, str]) -> float | None:
+    # Azure sends a zero here beside a real wait in `retry-after`.
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "")) and float(value):
+            return float(value) * unit
+    from email.utils import mktime_tz, parsedate_tz
+
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(0.0, mktime_tz(date) - time.time()) if date else None
+
+
+class Retries:
+    """The attempts at one request."""
+
+    def __init__(self, allowed: int) -> None:
+        self.allowed, self.used, self.waited = allowed, 0, 0.0
+
+    def next_wait(self, error: ModelError) -> float | None:
+        """Seconds to wait before another attempt, or None to give up."""
+        backoff = min(8.0, 0.5 * 2 ** min(self.used, 4)) * random.uniform(0.75, 1)
+        wait = error.retry_after or backoff
+        self.used += 1
+        self.waited += wait
+        hopeless = not error.retryable or self.used > self.allowed or self.waited > MAX_WAIT
+        return None if hopeless else wait

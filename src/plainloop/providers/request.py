@@ -1,0 +1,74 @@
+"""A state as the exact bytes of a request."""
+
+import hashlib
+from typing import NamedTuple
+
+from plainloop.core import steps
+from plainloop.core.decide import Ask
+from plainloop.core.render import render
+from plainloop.core.state import State
+from plainloop.core.text import Json, dumps
+from plainloop.providers import anthropic, chat, responses
+from plainloop.providers.wire import Wire
+
+WIRES: dict[str, Wire] = {"anthropic": anthropic, "chat": chat, "responses": responses}
+
+
+class Request(NamedTuple):
+    body: bytes
+    sha256: str
+
+
+class Requests:
+    """Builds one session's requests, encoding and hashing each message only once.
+
+    Whatever can differ from one request to the next goes after the conversation.
+    """
+
+    def __init__(self) -> None:
+        self._basis: tuple[Json, int] | None = None
+        self._rendered = 0
+
+    def build(self, state: State, ask: Ask) -> Request:
+        model, wire = state.model, WIRES[state.model.wire]
+        if self._basis != (state.setup, state.last_break):
+            self._restart(state, wire)
+        for message in render(state, self._rendered):
+            for item in wire.encode(model, message):
+                self._add(item)
+        self._rendered = len(state.history)
+
+        schema = None
+        if model.protocol == "json":
+            schema = steps.schema([] if ask.last else state.setup["tools"], state.setup["output"])
+        fields = {name: value for name, value in model.fields.items() if name != "tools"}
+        fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
+        tail = b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()
+        digest = self._digest.copy()
+        digest.update(tail)
+        return Request(b"".join((self._prefix, tail)), digest.hexdigest())
+
+    def _restart(self, state: State, wire: Wire) -> None:
+        model = state.model
+        tools = state.setup["tools"] if model.protocol == "native" else []
+        fields, opening = wire.head(model, state.setup["system"], tools)
+        fields["tools"] += model.fields.get("tools", [])  # the provider's own, such as web search
+        self._has_tools = bool(fields["tools"])
+        if not self._has_tools:
+            del fields["tools"]
+        head = {
+            "model": model.name or model.vendor,
+            "stream": model.stream,
+            **fields,
+            wire.MESSAGES: [],
+        }
+        self._prefix = bytearray(dumps(head).removesuffix("]}").encode())
+        self._digest = hashlib.sha256(self._prefix)
+        self._basis, self._rendered = (state.setup, state.last_break), 0
+        for item in opening:
+            self._add(item)
+
+    def _add(self, item: Json) -> None:
+        encoded = (b"" if self._prefix.endswith(b"[") else b",") + dumps(item).encode()
+        self._prefix += encoded
+        self._digest.update(encoded)

@@ -1,0 +1,141 @@
+"""One request over HTTP, and its reply through a parser."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from plainloop.connections import pool, proxy_for
+from plainloop.core.text import Json
+from plainloop.errors import ModelError
+from plainloop.providers.failures import from_body, from_response
+from plainloop.providers.wire import Parser
+
+MAX_REPLY_BYTES = 128 * 2**20
+MAX_SECONDS = 3600  # keep-alive comments can hold off the silence timeout for ever
+
+log = logging.getLogger("plainloop.wire")
+
+
+async def exchange(
+    url: str,
+    headers: dict[str, str],
+    body: bytes,
+    parser: Parser,
+    *,
+    silence: float,
+    redact: Callable[[str], str],
+) -> Json:
+    import aiohttp
+
+    timeout = aiohttp.ClientTimeout(
+        total=MAX_SECONDS, sock_connect=min(silence, 15), sock_read=silence
+    )
+    received: list[bytes] | None = [] if log.isEnabledFor(logging.DEBUG) else None
+    if received is not None:
+        log.debug("POST %s\n%s", redact(url), redact(body.decode()))
+    status = None
+    try:
+        async with (await pool()).post(
+            url,
+            data=body,
+            headers=headers,
+            timeout=timeout,
+            proxy=proxy_for(url),
+            allow_redirects=False,
+        ) as response:
+            status, chunks = response.status, _bounded(response.content.iter_any(), received)
+            if status != 200:
+                text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+                raise from_response(status, response.headers, text)
+            reply = await read_reply(chunks, parser)
+            if not response.content.is_eof():  # only a finished response frees its connection
+                with suppress(TimeoutError, aiohttp.ClientError):
+                    await asyncio.wait_for(response.content.wait_eof(), 0.2)
+            return reply
+    except TimeoutError:
+        failure = ModelError(f"the server was silent for too long (timeout={silence:g})", "timeout")
+    except aiohttp.ClientError as error:
+        failure = ModelError(str(error) or type(error).__name__, "connection")
+    finally:
+        if status and received is not None:
+            log.debug("HTTP %s\n%s", status, redact(b"".join(received).decode(errors="replace")))
+    raise failure
+
+
+async def _bounded(chunks: AsyncIterator[bytes], copy: list[bytes] | None) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in chunks:
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise ModelError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB", "request")
+        if copy is not None:
+            copy.append(chunk)
+        yield chunk
+
+
+async def read_reply(chunks: AsyncIterator[bytes], parser: Parser) -> Json:
+    """Parse a 200 response. Its first byte, not its headers, says whether it is a stream."""
+    events, whole = _Events(), None
+    try:
+        async for chunk in chunks:
+            if whole is None and (start := chunk.lstrip()):
+                whole = bytearray() if start[:1] in b"{[<" else False
+            if isinstance(whole, bytearray):
+                whole += chunk
+                continue
+            _feed(parser, events.add(chunk))
+            if parser.closed:
+                break
+        if isinstance(whole, bytearray):
+            parser.whole(_checked(json.loads(whole)))
+        elif not parser.closed:
+            with suppress(json.JSONDecodeError):  # a last event may lack its blank line, or be cut
+                _feed(parser, events.add(b"\n\n"))
+        reply = parser.reply()
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelError(
+            f"the reply is not in this API's format ({type(error).__name__}); check the base URL"
+        ) from None
+    if reply is None:
+        raise ModelError("the stream closed before the reply was complete", "connection")
+    return reply
+
+
+def _feed(parser: Parser, events: Iterator[str]) -> None:
+    for data in events:
+        if data == "[DONE]":
+            parser.closed = True
+        elif data:
+            parser.feed(_checked(json.loads(data)))
+
+
+def _checked(body: Any) -> Json:
+    if (
+        isinstance(body, list)
+        or body.get("error")
+        or "error" in (body.get("type"), body.get("object"))
+    ):
+        raise from_body(body)
+    return dict(body)
+
+
+class _Events:
+    """Server-sent events, from bytes that can be split anywhere."""
+
+    def __init__(self) -> None:
+        self.partial: list[bytes] = []
+        self.data: list[bytes] = []
+
+    def add(self, chunk: bytes) -> Iterator[str]:
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0], self.partial = b"".join([*self.partial, lines[0]]), []
+        self.partial.append(rest)
+        for line in lines:
+            if line.startswith(b"data:"):
+                self.data.append(line[5:].strip())
+            elif self.data and not line.strip():
+                data, self.data = b"\n".join(self.data), []
+                yield data.decode(errors="replace")

@@ -1,0 +1,96 @@
+"""What the three wire formats have in common."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from plainloop.core.events import Settings, Stop
+from plainloop.core.render import Message
+from plainloop.core.text import Json
+
+# Told ("text" or "thought", a piece) as a reply arrives.
+Listener = Callable[[str, str], None]
+
+
+class Parser:
+    """Builds one reply from the events of a stream, or from a whole body."""
+
+    def __init__(self, listen: Listener) -> None:
+        self.listen = listen
+        self.closed = False  # the stream's last event has come
+
+    def feed(self, event: Json) -> None:
+        raise NotImplementedError
+
+    def whole(self, body: Json) -> None:
+        raise NotImplementedError
+
+    def reply(self) -> Json | None:
+        """The reply as `new_reply` shapes it, or None if the stream broke off before its end."""
+        raise NotImplementedError
+
+
+class Wire(Protocol):
+    """One of the modules anthropic, chat and responses."""
+
+    PATH: str
+    MESSAGES: str  # the body's field for the conversation
+
+    def head(self, model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Json]]:
+        """The fields that come before the conversation, and the messages that open it."""
+
+    def encode(self, model: Settings, message: Message) -> Iterator[Json]: ...
+
+    def tail(self, model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json: ...
+
+    def parser(self, listen: Listener) -> Parser: ...
+
+
+_STOPS: dict[Stop, tuple[str, ...]] = {
+    "end": (
+        *("end_turn", "stop_sequence", "stop", "eos", "completed", ""),
+        *("tool_use", "tool_calls", "function_call"),
+    ),
+    "length": ("max_tokens", "length", "max_output_tokens"),
+    "refusal": ("refusal", "content_filter", "sensitive"),
+    "pause": ("pause_turn",),
+    "overflow": ("model_context_window_exceeded", "model_length"),
+    "invalid": ("schema_enforcement_failed",),
+}
+
+
+def new_reply(
+    reason: str,
+    usage: Json,
+    *,
+    text: str = "",
+    thought: str = "",
+    calls: list[Json] | None = None,
+    refusal: str = "",
+    native: object = None,
+) -> Json:
+    """`reason` is the provider's word for why it stopped; each call has id, name and arguments."""
+    stop = next((stop for stop, words in _STOPS.items() if reason.lower() in words), "unfinished")
+    stop = "refusal" if refusal else stop
+    return {
+        "text": text,
+        "thought": thought,
+        "calls": calls or [],
+        "stop": stop,
+        "reason": reason,
+        "detail": "" if stop == "end" else refusal or reason,
+        "usage": usage,
+        "native": native,
+    }
+
+
+def new_usage(total_input: object, output: object, read: object, written: object) -> Json:
+    names = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
+    counts = total_input, output, read, written
+    return {
+        name: max(0, int(count)) if isinstance(count, int | float) else 0
+        for name, count in zip(names, counts, strict=True)
+    }
+
+
+def data_url(image: Json) -> str:
+    return f"data:{image['media_type']};base64,{image['data']}"

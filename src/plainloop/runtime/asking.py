@@ -1,0 +1,101 @@
+"""One model turn: record the request, send it until it works, record the reply."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from plainloop.core.decide import Ask
+from plainloop.core.replies import reply_record, truncation_warning
+from plainloop.core.text import Json, clean_text
+from plainloop.errors import ModelError
+from plainloop.providers.failures import Retries, StaleThinking
+from plainloop.providers.model import Model
+from plainloop.providers.request import Requests
+from plainloop.providers.wire import Listener
+from plainloop.runtime.journal import Journal
+
+log = logging.getLogger("plainloop")
+
+
+async def ask(
+    journal: Journal, model: Model, requests: Requests, action: Ask, listen: Listener | None
+) -> None:
+    state, target = journal.state, await model._connect()
+    request = requests.build(state, action)
+    await journal.append("request", {**vars(action), "sha256": request.sha256})
+    seconds = journal.seconds_left()
+    if action.last and state.run.limits.seconds:  # the wrap-up gets a little time of its own
+        seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))
+    try:
+        async with asyncio.timeout(seconds):
+            reply = await _send(journal, model, target, request.body, listen)
+    except TimeoutError:
+        await journal.append("discarded", {"reason": "The run's time is up.", "out_of_time": True})
+        return
+    except StaleThinking:
+        if state.last_break == len(state.history):
+            raise
+        await journal.append("break", {"reason": "The provider refused the earlier thinking."})
+        return
+
+    record = reply_record(state, reply, action.max_tokens)
+    record["usage"]["cost"] = model._price(record["usage"])
+    warning = truncation_warning(state, record["usage"])
+    await journal.append("reply", record)
+    if warning:
+        log.warning(warning)
+        await journal.append("warning", {"text": warning})
+
+
+async def _send(
+    journal: Journal,
+    model: Model,
+    target: tuple[str, dict[str, str]],
+    body: bytes,
+    listen: Listener | None,
+) -> Json:
+    retries = Retries(model._retries)
+    while True:
+        live = _Live(listen, steps=model._settings.protocol == "json")
+        try:
+            reply = await model._send(target, body, live.add)
+        except ModelError as error:
+            wait = retries.next_wait(error)
+            await journal.append("discarded", {"reason": str(error), "retry_in": wait})
+            if wait is None:
+                raise
+        else:
+            live.flush()
+            return reply
+        await asyncio.sleep(wait)
+
+
+class _Live:
+    """Passes a reply on as it arrives. Of a JSON step, only the thought and the answer."""
+
+    def __init__(self, listen: Listener | None, *, steps: bool) -> None:
+        self.listen, self.steps = listen, steps
+        self.step, self.parsed_at, self.told = "", 0, {"thought": 0, "text": 0}
+
+    def add(self, kind: str, piece: str) -> None:
+        if not self.listen:
+            return
+        if kind != "text" or not self.steps:
+            return self.listen(kind, clean_text(piece))
+        self.step += piece
+        if len(self.step) > self.parsed_at * 1.005:  # keeps the work linear in a long reply
+            self.flush()
+
+    def flush(self) -> None:
+        if not self.listen or (start := self.step.find("{")) < 0:
+            return
+        from pydantic_core import from_json
+
+        self.parsed_at = len(self.step)
+        with suppress(ValueError, AttributeError):
+            step = from_json(self.step[start:], allow_partial="trailing-strings")
+            answer = step.get("action", step).get("answer")
+            for kind, text in (("thought", step.get("thought")), ("text", answer)):
+                if isinstance(text, str) and len(text) > self.told[kind]:
+                    self.listen(kind, clean_text(text[self.told[kind] :]))
+                    self.told[kind] = len(text)

@@ -1,0 +1,71 @@
+"""Calling a user's function so that it can neither hold up the loop nor outlive its timeout."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from plainloop.core.events import Content
+from plainloop.core.text import Json
+from plainloop.typed.content import to_content
+
+
+async def invoke(
+    function: Callable[..., Any], keywords: Json, seconds: float | None
+) -> Content | BaseException | None:
+    """What the function returned, or what it raised, or None if it ran out of time."""
+    work = asyncio.create_task(_outcome(function, keywords))
+    try:
+        # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
+        done, _ = await asyncio.wait([work], timeout=seconds)
+    finally:
+        work.cancel()
+    return work.result() if done else None
+
+
+async def _outcome(function: Callable[..., Any], keywords: Json) -> Content | BaseException:
+    def call() -> Any:
+        value = function(*_positional(function, keywords), **keywords)
+        return value if inspect.isawaitable(value) else to_content(value)
+
+    try:
+        value = call() if inspect.iscoroutinefunction(function) else await _on_thread(call)
+        if inspect.isawaitable(value):
+            value = to_content(await value)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        return error
+    assert isinstance(value, Content | BaseException)
+    return value
+
+
+def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:
+    """Take out the arguments that the function does not accept by name."""
+    code = getattr(function, "__code__", None)
+    if code and not code.co_posonlyargcount and not hasattr(function, "__wrapped__"):
+        return []
+    parameters = inspect.signature(function).parameters.values()
+    return [keywords.pop(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY]
+
+
+def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    """A daemon thread, because Python waits for a pool's threads before it exits."""
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def deliver(value: Any) -> None:
+        if not future.done():
+            future.set_result(value)
+
+    def work() -> None:
+        try:
+            value = call()
+        except BaseException as error:
+            value = error
+        with suppress(RuntimeError):  # the loop has closed, and nobody wants a late result
+            loop.call_soon_threadsafe(deliver, value)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return future

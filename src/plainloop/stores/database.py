@@ -1,0 +1,118 @@
+"""One SQLite connection that any thread and event loop can share.
+
+Statements run on the caller's thread, because a commit takes less time than a hop to another
+thread would. Waiting for a different process's lock is done with `await`, so it stalls nobody.
+"""
+
+import asyncio
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from plainloop.errors import StoreError
+from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"PLNL")
+BUSY_SECONDS = 30.0
+
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another program is keeping it locked.",
+    sqlite3.SQLITE_NOTADB: "Choose another path.",
+    sqlite3.SQLITE_CANTOPEN: "Check that it is a file, in a folder that you can write to.",
+    sqlite3.SQLITE_READONLY: "Check that you can write to the file and to its folder.",
+    sqlite3.SQLITE_FULL: "Free some space, then resume.",
+    sqlite3.SQLITE_IOERR: "Check that the disk has space, then resume.",
+}
+
+
+class Database:
+    def __init__(self, path: str | None) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        # By process, because a connection to a file must not be used after a fork.
+        self._connections: dict[int, sqlite3.Connection] = {}
+
+    async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await self._run(work)
+
+    async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
+        """Do the work in one transaction."""
+
+        def transaction(db: sqlite3.Connection) -> T:
+            if sync:
+                db.execute("PRAGMA synchronous = FULL")
+            try:
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    return work(db)
+            finally:
+                if sync:
+                    db.execute("PRAGMA synchronous = NORMAL")
+
+        return await self._run(transaction)
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                with self._lock:
+                    return work(self._connection())
+            except (sqlite3.Error, OSError) as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    message = f"Cannot use the store {self.path}: {error}. {_ADVICE.get(code, '')}"
+                    raise StoreError(message.strip()) from None
+            await asyncio.sleep(random.uniform(0.001, 0.01))
+
+    def _connection(self) -> sqlite3.Connection:
+        pid = os.getpid() if self.path else 0
+        if pid not in self._connections:
+            if self.path and not os.path.exists(self.path):
+                os.makedirs(os.path.dirname(self.path), exist_ok=True)
+                # SQLite would make it readable by all, and conversations are private.
+                os.close(os.open(self.path, os.O_CREAT, 0o600))
+            db = sqlite3.connect(
+                self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._migrate(db)
+            except BaseException:
+                db.close()
+                raise
+            self._connections[pid] = db
+            weakref.finalize(self, db.close)
+        return self._connections[pid]
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        if self._version(db) < FORMAT_VERSION:
+            db.execute("PRAGMA journal_mode = WAL")
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for migration in MIGRATIONS[self._version(db) :]:  # another process may be ahead
+                    for statement in migration:
+                        db.execute(statement)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        db.execute("PRAGMA synchronous = NORMAL")
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        """Checked before anything is written, so a file that is not ours stays as it is."""
+        owner, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if owner != APPLICATION_ID and (owner or version or tables):
+            raise StoreError(f"{self.path} is another program's database. Choose another path.")
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.path} was written by a newer plainloop (format {version}; this one reads "
+                f"up to {FORMAT_VERSION}). Upgrade plainloop."
+            )
+        return int(version)

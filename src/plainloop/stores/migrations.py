@@ -1,0 +1,31 @@
+"""The SQLite schema. Format version N is what the first N migrations give; never edit one."""
+
+MIGRATIONS = [
+    [
+        # Ids are never reused, so the lease on a deleted session fits no later one.
+        """CREATE TABLE sessions (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            user TEXT NOT NULL,
+            name TEXT NOT NULL,
+            lease INTEGER NOT NULL DEFAULT 0,
+            holder TEXT,
+            expires REAL NOT NULL DEFAULT 0,
+            UNIQUE (user, name)
+        )""",
+        """CREATE TABLE events (
+            session INTEGER NOT NULL,
+            seq INTEGER NOT NULL,
+            type TEXT NOT NULL,
+            time REAL NOT NULL,
+            data TEXT NOT NULL,
+            UNIQUE (session, seq)
+        )""",
+        """CREATE TABLE run_keys (
+            user TEXT NOT NULL,
+            key TEXT NOT NULL,
+            session TEXT NOT NULL,
+            PRIMARY KEY (user, key)
+        ) WITHOUT ROWID""",
+    ],
+]
+FORMAT_VERSION = len(MIGRATIONS)

@@ -1,0 +1,144 @@
+"""Tools: functions that a model may call."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypedDict, Unpack, overload
+
+from plainloop.core.text import Json, clean
+from plainloop.core.values import check_positive
+from plainloop.errors import UsageError
+from plainloop.typed.parameters import Parameters, from_schema, from_signature, underlying
+
+
+class _Options(TypedDict, total=False):
+    read_only: bool
+    idempotent: bool
+    timeout: float | None
+
+
+class Tool:
+    """A tool from a JSON Schema. The function takes the arguments as keywords.
+
+    `read_only` calls may overlap. They and `idempotent` ones may run again after a crash.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Json,
+        function: Callable[..., Any],
+        *,
+        read_only: bool = False,
+        idempotent: bool = False,
+        timeout: float | None = 120,
+    ) -> None:
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
+            raise UsageError(
+                f"{name!r} cannot name a tool: providers take 1 to 64 of a-z, A-Z, 0-9, _ and -. "
+                "Give another, as in tool(function, name=...)."
+            )
+        if timeout is not None:
+            check_positive("A tool's timeout", timeout)
+        self.name, self.description, self.function = name, description, function
+        self.read_only, self.idempotent, self.timeout = read_only, idempotent, timeout
+        self._fault: str | None = None
+        try:
+            self._parameters = self._read(parameters)
+        except UsageError:
+            raise
+        except ValueError as error:
+            self._parameters, self._fault = Parameters(parameters, dict, ()), str(error)
+        self.parameters = self._parameters.schema
+
+    def _read(self, parameters: Json) -> Parameters:
+        return from_schema(parameters, self.function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, with none of the checks."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+class _FunctionTool(Tool):
+    def __init__(self, function: Callable[..., Any], name: str | None, options: _Options) -> None:
+        from docstring_parser import parse
+
+        source = underlying(function)
+        doc = parse(inspect.getdoc(source) or "")
+        self._notes = {param.arg_name: param.description or "" for param in doc.params}
+        self._options = options
+        examples = [
+            text for item in doc.examples for text in (item.snippet, item.description) if text
+        ]
+        lines = [
+            doc.short_description,
+            doc.long_description,
+            *(["Examples:"] * bool(examples)),
+            *examples,
+        ]
+        name = name or getattr(source, "__name__", type(source).__name__)
+        super().__init__(str(name), "\n".join(filter(None, lines)), {}, function, **options)
+
+    def _read(self, parameters: Json) -> Parameters:
+        return from_signature(self.name, self.function, self._notes)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """On a method, the tool belongs to the instance."""
+        if (
+            instance is None
+            or next(iter(inspect.signature(self.function).parameters), "") != "self"
+        ):
+            return self
+        return _FunctionTool(self.function.__get__(instance), self.name, self._options)
+
+
+@overload
+def tool(
+    function: Callable[..., Any], *, name: str | None = None, **options: Unpack[_Options]
+) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, **options: Unpack[_Options]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    **options: Unpack[_Options],
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a function, from its signature and docstring. The options are Tool's."""
+    if function is None:
+        return lambda function: _FunctionTool(function, name, options)
+    return _FunctionTool(function, name, options)
+
+
+ToolLike = Callable[..., Any] | Iterable[Callable[..., Any]]
+
+
+def collect(given: Iterable[ToolLike]) -> dict[str, Tool]:
+    """An agent's tools by name. A toolkit is any iterable of tools."""
+    if not isinstance(given, Iterable):
+        raise UsageError("tools must be a list, as in tools=[function].")
+    tools: dict[str, Tool] = {}
+    for item in given:
+        for one in item if isinstance(item, Iterable) and not isinstance(item, str) else [item]:
+            if not callable(one):
+                raise UsageError(f"{one!r} is not a tool. Give a function, a Tool or a toolkit.")
+            made = one if isinstance(one, Tool) else tool(one)
+            if made._fault:  # such schemas come from elsewhere, and one must not stop the rest
+                warnings.warn(f"Tool {made.name!r} is left out: {made._fault}.", stacklevel=3)
+            elif tools.setdefault(made.name, made) is not made:
+                raise UsageError(
+                    f"Two tools are named {made.name!r}. Rename one with tool(name=...)."
+                )
+    return tools
+
+
+def definition(tool: Tool) -> Json:
+    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return dict(clean(described))

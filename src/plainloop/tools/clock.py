@@ -1,0 +1,45 @@
+"""The date and time, anywhere."""
+
+import calendar
+import re
+from datetime import datetime, timedelta, timezone, tzinfo
+
+from plainloop.tool import tool
+
+_OFFSET = re.compile(r"(?:utc|gmt)?\s*([+-])(\d\d?)(?::?([0-5]\d))?")
+
+
+@tool(read_only=True)
+def get_current_time(timezone: str = "local") -> dict[str, str | int]:
+    """Get today's date and the time.
+
+    Args:
+        timezone: An IANA time zone. Leave it out for the user's own.
+    """
+    now = datetime.now().astimezone(_zone(timezone))
+    return {
+        "date": now.date().isoformat(),
+        "weekday": calendar.day_name[now.weekday()],
+        "time": now.timetz().isoformat("seconds"),
+        "timezone": str(now.tzinfo),
+        "days_in_month": calendar.monthrange(now.year, now.month)[1],
+    }
+
+
+def _zone(name: str) -> tzinfo | None:
+    """A zone by its name or its city in any letter case, or by its offset."""
+    from zoneinfo import ZoneInfo, available_timezones
+
+    wanted = name.strip().lower()
+    if wanted in ("", "local"):
+        return None
+    if offset := _OFFSET.fullmatch(wanted):
+        span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-span if offset[1] == "-" else span)
+    wanted = wanted.replace(" ", "_")
+    for zone in sorted(available_timezones()):
+        if wanted in (zone.lower(), zone.lower().rpartition("/")[2]):
+            return ZoneInfo(zone)
+    raise ValueError(
+        f"Unknown time zone {name!r}. Write its IANA name as Area/City, or a UTC offset."
+    )

@@ -1,0 +1,34 @@
+"""A typed final answer. It is asked for in words and checked here, which any provider allows."""
+
+from contextlib import suppress
+from typing import Any
+
+from plainloop.core.text import Json, unfenced
+from plainloop.errors import UsageError
+from plainloop.typed.parameters import explain
+from plainloop.typed.schema import tidy
+
+
+class Output:
+    def __init__(self, kind: Any) -> None:
+        self.schema: Json | None = None
+        if kind is not str:
+            from pydantic import TypeAdapter
+
+            try:
+                self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+                self.schema = tidy(self._adapter.json_schema())
+            except Exception as error:
+                cause = str(error).partition("\n")[0]
+                raise UsageError(f"{kind!r} cannot be an output type: {cause}") from None
+
+    def parse(self, text: str) -> Any:
+        """The answer as a value, or a ValueError that says what to change."""
+        if self.schema is None:
+            return text
+        try:
+            return self._adapter.validate_json(unfenced(text))
+        except Exception as error:  # the user's validators can raise anything
+            with suppress(Exception):  # a choice or a date, written without its quotes
+                return self._adapter.validate_python(text.strip())
+            raise ValueError(explain(error)) from None

@@ -1,0 +1,120 @@
+"""JSON Schemas in the plain form that providers and small models handle best."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from plainloop.core.text import Json, parse_json
+
+# Past this many, references are kept: writing them all out can grow a schema exponentially.
+MAX_INLINED = 64
+
+_NOISE = ("title", "$schema", "$id", "$comment", "$defs", "definitions", "discriminator")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
+_SCHEMAS = (
+    *(
+        "items",
+        "prefixItems",
+        "additionalItems",
+        "contains",
+        "additionalProperties",
+        "propertyNames",
+    ),
+    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"),
+    *("unevaluatedItems", "unevaluatedProperties"),
+)
+
+
+def tidy(schema: Json) -> Json:
+    """Drop titles and write references out. Those that contain themselves move to `$defs`."""
+    kept: dict[str, str] = {}
+    inlined = 0
+
+    def walk(node: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal inlined
+        if isinstance(node, list):
+            return [walk(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        result: Json = {}
+        for key, value in node.items():
+            if key in _NAMED_SCHEMAS:  # these keys are the user's names, and one may be "title"
+                result[key] = {name: walk(inner, inside) for name, inner in value.items()}
+            elif key not in _NOISE:
+                result[key] = walk(value, inside) if key in _SCHEMAS else value
+        if (reference := result.pop("$ref", None)) is None:
+            return result
+        if reference in inside or inlined >= MAX_INLINED:
+            return {"$ref": f"#/$defs/{kept.setdefault(reference, f'd{len(kept)}')}", **result}
+        inlined += 1
+        target = walk(_target(schema, reference), (*inside, reference))
+        return {**target, **result} if isinstance(target, dict) else result
+
+    result: Json = walk(schema, ())
+    definitions: Json = {}
+    while len(definitions) < len(kept):
+        reference, name = list(kept.items())[len(definitions)]
+        definitions[name] = walk(_target(schema, reference), tuple(kept))
+    return {**result, "$defs": definitions} if definitions else result
+
+
+def _target(root: Json, reference: str) -> Any:
+    start, *path = unquote(reference).split("/")
+    try:
+        node: Any = {"#": root}[start]  # anything else would have to be fetched
+        for step in path:
+            name = step.replace("~1", "/").replace("~0", "~")
+            node = node[int(name) if isinstance(node, list) else name]
+    except (LookupError, ValueError, TypeError):
+        raise ValueError(f"the reference {reference} leads nowhere in the schema") from None
+    return node
+
+
+def unwrap(value: Any, schema: Any, root: Json) -> Any:
+    """Parse text that holds an object or a list, where the schema wants that and not text."""
+    if not isinstance(value, str | dict | list):
+        return value
+    options = list(_options(schema, root, set()))
+    if isinstance(value, str):
+        types = {name for option in options for name in _types(option)}
+        opening = value.lstrip()[:1]
+        if "string" in types or {"{": "object", "[": "array"}.get(opening) not in types:
+            return value
+        try:
+            value = parse_json(value)
+        except ValueError:
+            return value
+    if isinstance(value, list):
+        return [
+            unwrap(item, {"anyOf": [o["items"] for o in options if "items" in o]}, root)
+            for item in value
+        ]
+
+    def field(name: str) -> Json:
+        found = (o.get("properties", {}).get(name, o.get("additionalProperties")) for o in options)
+        return {"anyOf": list(found)}
+
+    return {name: unwrap(item, field(name), root) for name, item in value.items()}
+
+
+def _options(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
+    """Each alternative that a schema allows."""
+    if not isinstance(schema, dict):
+        return
+    branches = [branch for key in ("anyOf", "oneOf", "allOf") for branch in schema.get(key, ())]
+    if (reference := schema.get("$ref")) and reference not in seen:
+        seen.add(reference)
+        branches.append(_target(root, reference))
+    for branch in branches:
+        yield from _options(branch, root, seen)
+    if (
+        "type" in schema
+        or "properties" in schema
+        or not (branches or reference or "anyOf" in schema)
+    ):
+        yield schema
+
+
+def _types(schema: Json) -> list[str]:
+    named = schema.get("type", "object" if "properties" in schema else "string")
+    return named if isinstance(named, list) else [named]
