@@ -1,5 +1,6 @@
 """The commands that drive one run to its end."""
 
+import re
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout
@@ -27,7 +28,7 @@ Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
 
 
 def run(
-    task: str | None = None,
+    task: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
     session: str | None = None,
@@ -40,6 +41,8 @@ def run(
         task: What to do. Anything piped in is added to it.
         session: Add to this conversation, which need not exist yet.
     """
+    if task and re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", task):
+        raise UsageError(f"Unknown option {task}. See plainloop run --help.")
     agent, text = options.load(), task_text(task)
     if not text.strip():
         raise UsageError(

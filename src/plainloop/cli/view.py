@@ -73,8 +73,7 @@ class View:
             case "note" | "warning":
                 line(event.type, data["text"], "yellow")
             case "discarded" if data.get("retry_in"):
-                line("retrying", data["reason"], "yellow")
-                self._wait()
+                self._wait(f"Trying again in {data['retry_in']:.0f} s. {data['reason']} ")
             case "end":
                 self.result = data
 
@@ -83,7 +82,7 @@ class View:
         seconds = f"{time.monotonic() - self._started:.1f} s"
         say(f"{steps} · {usage_text(result.usage)} · {seconds} · session {result.session}", "dim")
 
-    def _wait(self) -> None:
+    def _wait(self, opening: str = "") -> None:
         """Show the end of the reply so far. It is erased once we know whether it is the answer."""
         if not self._animate:
             return
@@ -98,7 +97,7 @@ class View:
             spinner.text = Text(" ".join(safe(self._arriving).split()))
             return spinner
 
-        self._arriving = ""
+        self._arriving = opening
         self._live = Live(
             get_renderable=picture,
             console=Console(stderr=True),

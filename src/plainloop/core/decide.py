@@ -52,6 +52,7 @@ _FAILURES = {
     "truncated": "The model's replies were cut off at the output limit. Raise max_tokens.",
     "invalid": "The model's replies could not be used: {detail}",
     "written_call": 'The model writes tool calls as text. Try protocol="json".',
+    "echoed_error": "The model gave a tool's error as its answer.",
     "output": "The model's answer does not fit the output type: {detail}",
     "required": "These tools never succeeded: {detail}.",
 }
@@ -100,7 +101,7 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
     run = state.run
     match reply.stop:
         case "pause" if run.faults <= MAX_PAUSES:
-            intact = state.history[-1] is reply and state.last_break < len(state.history)
+            intact = reply.native and state.last_break < len(state.history)
             return None if intact else Note("carry_on", prompts.CARRY_ON)
         case "pause" | "unfinished":
             return Finish("failed", "unfinished", f"The reply ended early ({reply.detail}).")
@@ -116,6 +117,12 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
         return correct(state, "empty")
     if _is_written_call(state, reply.text):
         return correct(state, "written_call")
+    if (
+        run.calls
+        and run.calls[-1].status == "error"
+        and run.calls[-1].result.text == reply.text.strip()
+    ):
+        return correct(state, "echoed_error")
     if missing := set(run.require) - {call.name for call in run.calls if call.status == "ok"}:
         return correct(state, "required", ", ".join(sorted(missing)))
     return Finish("done", output=reply.text)

@@ -80,6 +80,7 @@ class Reply:
     origin: tuple[str, ...]
     native: Any  # the reply in the provider's own form, where it has to be sent back
     step: str | None  # under the JSON protocol, the step as the model wrote it
+    request: str  # the user's message that it works on
 
 
 class CutOff(ValueError):

@@ -33,10 +33,12 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             yield _assistant(state, item, index)
             continue
         if isinstance(item, list):
+            reply = state.history[index - 1]
+            assert isinstance(reply, Reply)
             if model.protocol == "native":
-                yield Message("tool", calls=_for_wire(state, index - 1))
+                yield Message("tool", calls=_for_wire(state, reply))
                 continue
-            item = steps.results(item)
+            item = steps.results(reply)
         if model.alternate and index and not isinstance(state.history[index - 1], Reply):
             yield Message("assistant", "OK.")
         item = _visible(state, item)
@@ -50,13 +52,11 @@ def _assistant(state: State, reply: Reply, index: int) -> Message:
     if model.protocol == "json":
         return Message("assistant", steps.written(reply), native=native)
     text = reply.text if reply.text.strip() else "" if reply.calls else prompts.NO_OUTPUT
-    return Message("assistant", text, calls=_for_wire(state, index), native=native)
+    return Message("assistant", text, calls=_for_wire(state, reply), native=native)
 
 
-def _for_wire(state: State, index: int) -> list[CallState]:
+def _for_wire(state: State, reply: Reply) -> list[CallState]:
     """A reply's calls with ids and names that this provider accepts: its own ids, or ours."""
-    reply = state.history[index]
-    assert isinstance(reply, Reply)
     own = reply.origin == state.model.origin
     return [
         replace(

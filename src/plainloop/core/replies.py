@@ -42,7 +42,8 @@ def _identified(state: State, calls: list[Json]) -> list[Json]:
 def truncation_warning(state: State, usage: Json) -> str | None:
     """Some servers drop what does not fit their window, and answer as if nothing happened."""
     sent, read = state.tokens, usage["input_tokens"]
-    if sent - read < 1000 or read > sent * 0.5 or state.run.warnings:
+    # What an image costs varies too much for the estimate to be evidence.
+    if sent - read < 1000 or read > sent * 0.5 or state.has_images or state.run.warnings:
         return None
     return (
         f"The server seems to have truncated the prompt: about {sent:,} tokens were sent and it "

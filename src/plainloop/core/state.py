@@ -66,6 +66,7 @@ class State:
     runs: list[Run] = field(default_factory=list)
     last_break: int = 0  # what comes before this item is not what the model saw at the time
     tokens: int = 0  # the size of the next request: the last reported one, plus estimates
+    has_images: bool = False
     call_count: int = 0
     provider_ids: set[str] = field(default_factory=set)
     seq: int = 0
@@ -123,7 +124,12 @@ def _say(state: State, content: Content) -> None:
     if isinstance(last, Reply) and last.stop == "pause":
         state.last_break = len(state.history)  # half a turn is valid only as the last message
     state.history.append(content)
+    _count(state, content)
+
+
+def _count(state: State, content: Content) -> None:
     state.tokens += estimate_tokens(content.text, len(content.images))
+    state.has_images |= bool(content.images)
 
 
 def _set_up(state: State, changes: Json) -> None:
@@ -149,6 +155,7 @@ def _reply(state: State, data: Json) -> None:
         state.model.origin,
         data.get("native"),
         data.get("step"),
+        run.input,
     )
     run.usage += usage
     run.steps += not run.stopping
@@ -185,7 +192,7 @@ def _open_call(state: State, call_id: str) -> CallState:
 def _result(state: State, data: Json) -> None:
     run, call = state.run, _open_call(state, data["id"])
     call.status, call.result = data["status"], Content(data["text"], data.get("images", []))
-    state.tokens += estimate_tokens(call.result.text, len(call.result.images))
+    _count(state, call.result)
     if run.reply and not run.open_calls:
         state.history.append(run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.

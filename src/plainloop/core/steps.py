@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from plainloop.core import prompts
-from plainloop.core.events import CallState, Content, Reply
-from plainloop.core.text import Json, dumps, parse_json, unfenced
+from plainloop.core.events import Content, Reply
+from plainloop.core.text import Json, dumps, parse_json, shorten, unfenced
 
 
 def instructions(tools: list[Json]) -> str:
@@ -98,11 +98,14 @@ def written(reply: Reply) -> str:
     )
 
 
-def results(calls: list[CallState]) -> Content:
-    lines = (
+def results(reply: Reply) -> Content:
+    """The results, and the request once more: a small model soon loses sight of its other parts."""
+    lines = [
         (prompts.STEP_RESULT if call.status == "ok" else prompts.STEP_FAILURE).format(
             name=call.name, text=call.result.text or prompts.NO_OUTPUT
         )
-        for call in calls
-    )
-    return Content("\n".join(lines), [image for call in calls for image in call.result.images])
+        for call in reply.calls
+    ]
+    lines.append(prompts.STEP_REMINDER.format(request=shorten(reply.request, 300)))
+    images = [image for call in reply.calls for image in call.result.images]
+    return Content("\n".join(lines), images)

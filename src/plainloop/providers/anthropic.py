@@ -1,12 +1,13 @@
 """Anthropic Messages."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from plainloop.core.events import Content, Settings, parse_arguments
 from plainloop.core.render import Message
-from plainloop.core.text import Json, dumps
+from plainloop.core.text import Json
 from plainloop.providers.wire import Listener, Parser, new_reply, new_usage
 
 PATH = "/messages"
@@ -117,7 +118,9 @@ class _Parser(Parser):
             raw = block.pop("partial_json", None)
             if block["type"] == "tool_use":  # kept once, as a call; the block marks its place
                 given = block.pop("input", None)
-                arguments = raw or ("" if given in (None, "") else dumps(given))
+                arguments = raw or (
+                    "" if given in (None, "") else json.dumps(given, ensure_ascii=False)
+                )
                 call = {"id": str(block.pop("id", "") or ""), "name": str(block.pop("name"))}
                 calls.append({**call, "arguments": arguments})
             elif raw:
@@ -128,7 +131,7 @@ class _Parser(Parser):
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
         reason = self.ending.get("stop_reason") or ""
         explanation = (self.ending.get("stop_details") or {}).get("explanation")
-        return new_reply(
+        reply = new_reply(
             reason,
             new_usage(
                 count("input_tokens", 0) + read + written, count("output_tokens"), read, written
@@ -139,6 +142,8 @@ class _Parser(Parser):
             refusal=(reason == "refusal" and explanation) or "",
             native=blocks if any(b["type"] not in ("text", "tool_use") for b in blocks) else None,
         )
+        # Only this API takes its own unfinished turn back as the last message.
+        return {**reply, "stop": "pause"} if reason == "pause_turn" else reply
 
 
 parser = _Parser

@@ -162,7 +162,13 @@ class _Parser(Parser):
         function, index = delta.get("function") or {}, delta.get("index")
         call_id, name = str(delta.get("id") or ""), str(function.get("name") or "")
         piece = function.get("arguments")
-        piece = piece if isinstance(piece, str) else "" if piece is None else dumps(piece)
+        piece = (
+            piece
+            if isinstance(piece, str)
+            else ""
+            if piece is None
+            else json.dumps(piece, ensure_ascii=False)
+        )
         # Servers omit, repeat and reuse both index and id, so neither alone names a call.
         same_index = [call for call in self.calls if index is None or call.index == index]
         matches = [call for call in same_index if not call_id or call.id in ("", call_id)]

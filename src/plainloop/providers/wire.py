@@ -52,7 +52,6 @@ _STOPS: dict[Stop, tuple[str, ...]] = {
     ),
     "length": ("max_tokens", "length", "max_output_tokens"),
     "refusal": ("refusal", "content_filter", "sensitive"),
-    "pause": ("pause_turn",),
     "overflow": ("model_context_window_exceeded", "model_length"),
     "invalid": ("schema_enforcement_failed",),
 }

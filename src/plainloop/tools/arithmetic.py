@@ -21,7 +21,7 @@ _SIGNS = str.maketrans({"×": "*", "÷": "/", "−": "-", "^": "**"})
 
 @tool(read_only=True)
 def calculate(expression: str) -> str:
-    """Work out an arithmetic expression.
+    """Work out arithmetic on numbers that you already have.
 
     Args:
         expression: Numbers with + - * / // % ** and brackets, or math functions such as sqrt.

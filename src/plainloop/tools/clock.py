@@ -10,8 +10,8 @@ _OFFSET = re.compile(r"(?:utc|gmt)?\s*([+-])(\d\d?)(?::?([0-5]\d))?")
 
 
 @tool(read_only=True)
-def get_current_time(timezone: str = "local") -> dict[str, str | int]:
-    """Get today's date and the time.
+def get_current_time(timezone: str = "local") -> dict[str, str]:
+    """Get today's date and the current time. You cannot know them any other way.
 
     Args:
         timezone: An IANA time zone. Leave it out for the user's own.
@@ -19,10 +19,10 @@ def get_current_time(timezone: str = "local") -> dict[str, str | int]:
     now = datetime.now().astimezone(_zone(timezone))
     return {
         "date": now.date().isoformat(),
+        "day_of_month": f"{now.day} of {calendar.monthrange(now.year, now.month)[1]}",
         "weekday": calendar.day_name[now.weekday()],
-        "time": now.timetz().isoformat("seconds"),
+        "time": now.isoformat(timespec="seconds").partition("T")[2],
         "timezone": str(now.tzinfo),
-        "days_in_month": calendar.monthrange(now.year, now.month)[1],
     }
 
 
@@ -37,7 +37,7 @@ def _zone(name: str) -> tzinfo | None:
         span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-span if offset[1] == "-" else span)
     wanted = wanted.replace(" ", "_")
-    for zone in sorted(available_timezones()):
+    for zone in sorted(available_timezones(), key=lambda zone: (zone.lower() != wanted, zone)):
         if wanted in (zone.lower(), zone.lower().rpartition("/")[2]):
             return ZoneInfo(zone)
     raise ValueError(
