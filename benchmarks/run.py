@@ -1,0 +1,53 @@
+"""CPU per step with the journal on disk, beside a bare aiohttp loop: `make bench`."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+REPEATS = 5
+
+
+def client(kind, url, steps, runs):
+    # Here and not in the system's temporary folder, which is often in memory.
+    with tempfile.TemporaryDirectory(dir=HERE) as folder:
+        command = [
+            sys.executable,
+            HERE / "client.py",
+            kind,
+            url,
+            f"{folder}/a.db",
+            str(steps),
+            str(runs),
+        ]
+        return [float(number) for number in subprocess.check_output(command).split()]
+
+
+def compare(label, url, kind, steps, runs, column):
+    """The two take turns, so that a busy moment affects both."""
+    pairs = [[client(k, url, steps, runs)[column] for k in (kind, "bare")] for _ in range(REPEATS)]
+    ours, bare = (statistics.median(values) * 1000 for values in zip(*pairs, strict=True))
+    print(f"| {label} | {ours:.2f} ms | {bare:.2f} ms | {ours / bare:.1f}x |")
+
+
+def main():
+    with subprocess.Popen(
+        [sys.executable, HERE / "server.py"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = server.stdout.readline().strip()
+            print("| CPU | plainloop | Bare loop | Ratio |\n|---|---|---|---|")
+            compare("Per step, 10-step runs", url, "read-only", 10, 60, column=1)
+            compare("Per step, 200-step runs", url, "read-only", 200, 3, column=1)
+            compare(
+                "Per step, 10-step runs, each call synced to disk", url, "synced", 10, 60, column=1
+            )
+            compare("From process start to the first answer", url, "read-only", 1, 1, column=0)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()

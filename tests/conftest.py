@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from platformdirs import user_cache_path
+from support.server import SPECS, Provider, Weather
+
+MODELS = os.environ.get("PLAINLOOP_MODELS") or str(user_cache_path("plainloop") / "models")
+PLAINLOOP = str(Path(sys.executable).with_name("plainloop"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the developer's keys, `.env` or sessions."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("PLAINLOOP_", "NO_COLOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("PLAINLOOP_MODELS", MODELS)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+    assert server.refused == []
+
+
+@pytest.fixture(params=SPECS)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def model(request, provider, wire):
+    """Each wire format, streamed and not."""
+    return provider.model(wire, stream=request.param)
+
+
+@pytest.fixture
+def weather(monkeypatch):
+    with Weather() as server:
+        monkeypatch.setenv("PLAINLOOP_WEATHER_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "agent.db"
+
+
+@pytest.fixture
+def served(provider, monkeypatch):
+    """The provider, as the command line's default model."""
+    monkeypatch.setenv("PLAINLOOP_MODEL", SPECS["chat"])
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+    return provider
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, input="", timeout=60):
+        data = input if isinstance(input, bytes) else input.encode()
+        done = subprocess.run(
+            [PLAINLOOP, *map(str, arguments)], input=data, capture_output=True, timeout=timeout
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

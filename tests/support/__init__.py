@@ -1,0 +1,1 @@
+"""Servers and checks that the tests share."""

@@ -1,0 +1,107 @@
+"""A seeded property: whatever happens in a session, every request is valid in every format."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import pytest
+from support import rules
+from support.replies import Say, Use
+from support.samples import PNG, add, step
+from support.sdk_types import fits_sdk
+from support.server import Raw
+
+from plainloop import Agent, Limits, ModelError
+
+SPECS = ["anthropic", "chat", "responses", "deepseek", "gemini", "mistral"]
+ARGUMENTS = [{}, {"a": 1, "b": 2}, {"a": "\ud83d\0"}, "", "[1]", '{"a": 1', '"{}"', "nonsense"]
+TEXTS = [
+    "",
+    "",
+    " ",
+    "Done.",
+    "完成",
+    "<tool_call>add",
+    step("So.", answer="5"),
+    step("", tool="add"),
+]
+STOPS = [None] * 8 + ["length", "refusal", "stop", "model_length", "unheard_of", "pause_turn"]
+
+
+def any_reply(chance, request):
+    if chance.random() < 0.05:
+        return Raw({"error": "down"}, 503)
+    names = ["add", "add", "fail", "picture", "nothing", "interrupt", "no such.tool", ""]
+    calls = [
+        Use(
+            chance.choice(names),
+            chance.choice(ARGUMENTS),
+            chance.choice(["", "abcdefghi", f"{chance.random():.9f}"[2:]]),
+        )
+        for _ in range(chance.choice([0, 0, 1, 1, 3]))
+    ]
+    stop = chance.choice(STOPS)
+    if stop == "pause_turn":
+        calls = []
+    return Say(chance.choice(TEXTS), calls, chance.choice(["", "Hmm."]), stop)
+
+
+@pytest.mark.parametrize("seed", range(60))
+async def test_any_reachable_journal_renders_to_a_valid_request(provider, store, seed):
+    chance = random.Random(seed)
+    provider.script(otherwise=lambda request: any_reply(chance, request))
+
+    def fail():
+        raise OSError("\0")
+
+    def picture():
+        return PNG
+
+    def nothing(): ...
+
+    async def interrupt():
+        running.cancel()
+        await asyncio.sleep(1)
+
+    def any_model(_=None):
+        protocol = chance.choice(["native"] * 4 + ["json"])
+        return provider.model(
+            chance.choice(SPECS), retries=0, stream=chance.random() < 0.5, protocol=protocol
+        )
+
+    for turn in range(14):
+        if turn == 0 or chance.random() < 0.4:
+            agent = Agent(
+                any_model if chance.random() < 0.2 else any_model(),
+                tools=[add, fail, picture, nothing, interrupt][chance.choice([0, 0, 0, 1, 5]) :],
+                instructions=chance.choice(["", "", "Be brief."]),
+                store=store,
+            )
+        limits = Limits(steps=chance.choice([1, 2, 6]))
+        if turn and chance.random() < 0.4:
+            running = asyncio.create_task(agent.resume("s", limits=limits))
+        else:
+            running = asyncio.create_task(
+                agent.run(chance.choice(["Go", ["See", PNG]]), session="s", limits=limits)
+            )
+        with suppress(ModelError, asyncio.CancelledError):
+            await running
+
+    provider.script(otherwise="Done.")
+    for wire in ("anthropic", "chat", "responses"):
+        assert (
+            await Agent(provider.model(wire), tools=[add], store=store).run("End", session="s")
+        ).status == "done"
+    assert provider.refused == []
+    assert fits_sdk("anthropic", provider.requests[-3].body) and fits_sdk(
+        "responses", provider.requests[-1].body
+    )
+
+
+async def test_the_check_fails_when_any_result_is_taken_out(provider, wire):
+    provider.script(Use("add", {"a": 1, "b": 2}), "3")
+    await Agent(provider.model(wire), tools=[add]).run("Go")
+    request = provider.requests[-1]
+    request.messages[-1] = request.messages[0 if wire == "anthropic" else 1]
+    with pytest.raises(rules.Refused, match=r"unanswered|unpaired"):
+        rules.check(wire, request.body)

@@ -1,0 +1,113 @@
+"""protocol="json": one thought and one action in each reply."""
+
+import json
+import re
+
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel
+from support.replies import Say
+from support.samples import add, collect, statuses, step
+
+from plainloop import Agent, Limits
+
+ADD = step("Add them.", tool="add", arguments={"a": 1, "b": 2})
+
+
+def allowed(request):
+    return Draft202012Validator(request.body["response_format"]["json_schema"]["schema"]).is_valid
+
+
+async def test_steps_become_thoughts_calls_and_an_answer(provider, wire):
+    provider.script(ADD, "```json\n" + step("Known.", answer='是 "3"') + "\n```")
+    events = await collect(Agent(provider.model(wire, protocol="json"), tools=[add]).stream("1+2"))
+    assert "".join(e.data for e in events if e.type == "thought") == "Add them.Known."
+    assert "".join(e.data for e in events if e.type == "text") == events[-1].data.output == '是 "3"'
+    assert statuses(events[-1].data) == ["ok"]
+    first, second = provider.requests
+    assert "tools" not in first.body and b"Add two numbers." in first.raw
+    assert "add: 3" in second.last and "1+2" in second.last
+
+
+async def test_the_grammar_allows_only_one_real_call_or_an_answer(provider):
+    provider.script(ADD, step("", answer="3"))
+    await Agent(provider.model("vllm:m", protocol="json"), tools=[add], limits=Limits(steps=1)).run(
+        "1+2"
+    )
+    first, last = map(allowed, provider.requests)
+    call, answer = json.loads(ADD), json.loads(step("", answer="3"))
+    assert first(call) and first(answer) and last(answer) and not last(call)
+    assert not first(json.loads(step("", tool="subtract", arguments={})))
+    assert not first(json.loads(step("", tool="add", arguments={"a": 1})))
+    assert not first({**call, "result": 3}) and not first({**call, "action": [call["action"]] * 2})
+
+
+async def test_the_prompt_holds_no_step_that_could_be_copied(provider):
+    provider.script(step("", answer="Hi"))
+    await Agent(provider.model(protocol="json"), tools=[add]).run("Hi")
+    assert not re.search(r'"\s*:\s*["{\d]', provider.requests[0].messages[0]["content"])
+
+
+async def test_a_vendor_without_schemas_is_asked_for_plain_json(provider):
+    provider.script(step("", answer="Hi"))
+    await Agent(provider.model("deepseek", protocol="json")).run("Hi")
+    assert provider.requests[0].body["response_format"] == {"type": "json_object"}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "The answer is 4.",
+        '{"name": "add", "arguments": {"a": 1, "b": 2}}',
+        "<tool_response>4</tool_response>",
+        f"{ADD}\n{ADD}",
+        step("", answer="<tool_response>4</tool_response>"),
+        step("", answer='{"name": "add", "arguments": {}}'),
+        step("", answer=""),
+        Say(ADD[:-5], stop="length"),
+    ],
+)
+async def test_a_reply_that_is_not_a_step_is_asked_for_again(provider, bad):
+    provider.script(bad, ADD, step("", answer="3"))
+    result = await Agent(provider.model(protocol="json"), tools=[add]).run("1+2")
+    assert (result.output, statuses(result)) == ("3", ["ok"])
+
+
+async def test_a_repeat_gets_the_hint_at_once(provider):
+    provider.script(ADD, ADD, step("", answer="3"))
+    await Agent(provider.model(protocol="json"), tools=[add]).run("1+2")
+    assert ["same result" in request.last for request in provider.requests] == [False, False, True]
+
+
+async def test_a_tools_error_is_not_handed_over_as_the_answer(provider):
+    def lookup():
+        raise LookupError("The index is rebuilding; use the archive.")
+
+    echo = step("", answer="LookupError: The index is rebuilding; use the archive.")
+    provider.script(
+        step("", tool="lookup", arguments={}), echo, step("", answer="I could not find it.")
+    )
+    result = await Agent(provider.model(protocol="json"), tools=[lookup]).run("Find it")
+    assert result.output == "I could not find it."
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
+async def test_recursive_types_work_as_arguments_and_as_the_answer(provider):
+    def count(tree: Tree):
+        return len(tree.children)
+
+    deep = {"children": [{"children": [{"children": []}]}]}
+    replies = step("", tool="count", arguments={"tree": deep}), step("", answer=deep)
+    provider.script(*replies)
+    result = await Agent(provider.model("vllm:m", protocol="json"), tools=[count], output=Tree).run(
+        "Go"
+    )
+    assert (result.output, statuses(result)) == (Tree(**deep), ["ok"])
+    valid = allowed(provider.requests[0])
+    assert all(
+        valid(json.loads(reply)) and not valid(json.loads(reply.replace("[]", "[1]")))
+        for reply in replies
+    )

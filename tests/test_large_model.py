@@ -1,0 +1,58 @@
+"""Real tasks on the default local model, each in its own process: `make test-model`."""
+
+import calendar
+import datetime
+import json
+import re
+
+import pytest
+from pydantic import BaseModel
+
+from plainloop import Agent, Limits
+from plainloop.tools import calculate
+
+pytestmark = pytest.mark.large_model
+
+
+@pytest.fixture
+def ask(cli):
+    def run(task, *flags):
+        done = cli("run", task, "--json", *flags, timeout=1800)
+        result = json.loads(done.stdout)
+        print(f"\n> {task}\n{done.stderr}{result['output']}")
+        return result["output"], {
+            call["name"]: call["arguments"] for call in result["calls"] if call["status"] == "ok"
+        }
+
+    return run
+
+
+def test_the_demo_task(ask):
+    today = datetime.date.today()
+    left = calendar.monthrange(today.year, today.month)[1] - today.day
+    answer, calls = ask(
+        "How many days are left until the end of this month, and what is 17.5% of 2,340?"
+    )
+    assert {str(left), "409.5"} <= set(re.findall(r"\d+(?:\.\d+)?", answer))
+    assert {"get_current_time", "calculate"} <= set(calls)
+
+
+def test_a_session_recalls_a_name_and_a_city_in_the_next_process(ask, weather):
+    ask("My name is Ana and I live in Lisbon.", "--session", "me")
+    answer, _ = ask("What is my name, and where do I live?", "--session", "me")
+    assert "Ana" in answer and "Lisbon" in answer
+    answer, calls = ask("What is the weather here?", "--session", "me")
+    assert "Lisbon" in calls["get_weather"]["city"] and "18.5" in answer
+
+
+def test_native_calls(ask):
+    answer, calls = ask("What is 4831 times 977?", "--protocol", "native")
+    assert "calculate" in calls and "4719887" in answer.replace(",", "")
+
+
+def test_a_typed_answer():
+    class Product(BaseModel):
+        value: int
+
+    agent = Agent("local", tools=[calculate], output=Product, limits=Limits(steps=4))
+    assert agent.run_sync("What is 4831 times 977?").output == Product(value=4719887)
