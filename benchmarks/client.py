@@ -1,4 +1,4 @@
-"""One measurement, in a process of its own: client.py KIND URL STORE STEPS RUNS.
+"""One measurement, in a process of its own: client.py URL STORE KIND STEPS RUNS.
 
 Prints the CPU seconds up to the first answer, and then those of a step in the later runs.
 """
@@ -57,7 +57,7 @@ async def measure(run, steps, runs):
     print(first, (time.process_time() - first) / (steps * runs))
 
 
-async def main(kind, url, store, steps, runs):
+async def main(url, store, kind, steps, runs):
     if kind != "bare":
         return await measure(
             plainloop_runner(url, store, kind == "read-only"), int(steps), int(runs)

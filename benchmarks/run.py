@@ -1,4 +1,4 @@
-"""CPU per step with the journal on disk, beside a bare aiohttp loop: `make bench`."""
+"""What the loop costs with its journal on disk: `make bench`."""
 
 import statistics
 import subprocess
@@ -10,26 +10,39 @@ HERE = Path(__file__).parent
 REPEATS = 5
 
 
-def client(kind, url, steps, runs):
+def measure(script, url, *arguments):
     # Here and not in the system's temporary folder, which is often in memory.
     with tempfile.TemporaryDirectory(dir=HERE) as folder:
-        command = [
-            sys.executable,
-            HERE / "client.py",
-            kind,
-            url,
-            f"{folder}/a.db",
-            str(steps),
-            str(runs),
-        ]
+        command = [sys.executable, HERE / script, url, f"{folder}/a.db", *map(str, arguments)]
         return [float(number) for number in subprocess.check_output(command).split()]
 
 
 def compare(label, url, kind, steps, runs, column):
     """The two take turns, so that a busy moment affects both."""
-    pairs = [[client(k, url, steps, runs)[column] for k in (kind, "bare")] for _ in range(REPEATS)]
+    pairs = [
+        [measure("client.py", url, which, steps, runs)[column] for which in (kind, "bare")]
+        for _ in range(REPEATS)
+    ]
     ours, bare = (statistics.median(values) * 1000 for values in zip(*pairs, strict=True))
     print(f"| {label} | {ours:.2f} ms | {bare:.2f} ms | {ours / bare:.1f}x |")
+
+
+def speed(url):
+    print("| CPU | plainloop | Bare loop | Ratio |\n|---|---|---|---|")
+    compare("Per step, 10-step runs", url, "read-only", 10, 60, column=1)
+    compare("Per step, 200-step runs", url, "read-only", 200, 3, column=1)
+    compare("Per step, 10-step runs, each call synced to disk", url, "synced", 10, 60, column=1)
+    compare("From process start to the first answer", url, "read-only", 1, 1, column=0)
+
+
+def storage(url):
+    short, long = (measure("storage.py", url, steps) for steps in (200, 2000))
+    print("\n| One session | 200 steps | 2,000 steps | Ratio |\n|---|---|---|---|")
+    for column, (label, scale, unit) in enumerate(
+        [("On disk", 0.001, "KB"), ("CPU to resume", 1000, "ms")]
+    ):
+        small, large = short[column] * scale, long[column] * scale
+        print(f"| {label} | {small:,.0f} {unit} | {large:,.0f} {unit} | {large / small:.1f}x |")
 
 
 def main():
@@ -38,13 +51,8 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            print("| CPU | plainloop | Bare loop | Ratio |\n|---|---|---|---|")
-            compare("Per step, 10-step runs", url, "read-only", 10, 60, column=1)
-            compare("Per step, 200-step runs", url, "read-only", 200, 3, column=1)
-            compare(
-                "Per step, 10-step runs, each call synced to disk", url, "synced", 10, 60, column=1
-            )
-            compare("From process start to the first answer", url, "read-only", 1, 1, column=0)
+            speed(url)
+            storage(url)
         finally:
             server.terminate()
 

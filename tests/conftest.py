@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pexpect
 import pytest
 from platformdirs import user_cache_path
 from support.server import SPECS, Provider, Weather
@@ -80,3 +81,18 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
+    children = []
+
+    def spawn(*arguments):
+        children.append(pexpect.spawn(PLAINLOOP, list(arguments), encoding="utf-8", timeout=30))
+        return children[-1]
+
+    yield spawn
+    for child in children:
+        child.close(force=True)

@@ -11,7 +11,7 @@ from support.samples import PNG, add, step
 from support.sdk_types import fits_sdk
 from support.server import Raw
 
-from plainloop import Agent, Limits, ModelError
+from plainloop import Agent, Limits, ModelError, Sessions, tool
 
 SPECS = ["anthropic", "chat", "responses", "deepseek", "gemini", "mistral"]
 ARGUMENTS = [{}, {"a": 1, "b": 2}, {"a": "\ud83d\0"}, "", "[1]", '{"a": 1', '"{}"', "nonsense"]
@@ -31,7 +31,7 @@ STOPS = [None] * 8 + ["length", "refusal", "stop", "model_length", "unheard_of",
 def any_reply(chance, request):
     if chance.random() < 0.05:
         return Raw({"error": "down"}, 503)
-    names = ["add", "add", "fail", "picture", "nothing", "interrupt", "no such.tool", ""]
+    names = ["add", "add", "fail", "picture", "nothing", "gated", "interrupt", "no such.tool", ""]
     calls = [
         Use(
             chance.choice(names),
@@ -59,6 +59,9 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
 
     def nothing(): ...
 
+    @tool(approval=True)
+    def gated(a: int = 0, b: int = 0): ...
+
     async def interrupt():
         running.cancel()
         await asyncio.sleep(1)
@@ -73,12 +76,17 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
         if turn == 0 or chance.random() < 0.4:
             agent = Agent(
                 any_model if chance.random() < 0.2 else any_model(),
-                tools=[add, fail, picture, nothing, interrupt][chance.choice([0, 0, 0, 1, 5]) :],
+                tools=[add, fail, picture, nothing, interrupt, gated][
+                    chance.choice([0, 0, 0, 1, 5]) :
+                ],
                 instructions=chance.choice(["", "", "Be brief."]),
                 store=store,
             )
         limits = Limits(steps=chance.choice([1, 2, 6]))
-        if turn and chance.random() < 0.4:
+        if (pending := agent.sessions.pending()) and chance.random() < 0.8:
+            given = chance.choice(["approve", "deny", "edit"])
+            running = asyncio.create_task(agent.resume("s", **{given: {pending[-1].id: {"a": 9}}}))
+        elif turn and chance.random() < 0.4:
             running = asyncio.create_task(agent.resume("s", limits=limits))
         else:
             running = asyncio.create_task(
@@ -93,6 +101,8 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
             await Agent(provider.model(wire), tools=[add], store=store).run("End", session="s")
         ).status == "done"
     assert provider.refused == []
+    sent = [request.raw for request in provider.requests]
+    assert [Sessions(store).request("s", n + 1) for n in range(len(sent))] == sent
     assert fits_sdk("anthropic", provider.requests[-3].body) and fits_sdk(
         "responses", provider.requests[-1].body
     )

@@ -69,7 +69,7 @@ def test_anything_but_arithmetic_is_refused(expression):
     "zone", ["Asia/Shanghai", "asia/shanghai", " Shanghai ", "UTC+8", "+08:00"]
 )
 def test_the_time_in_a_zone(zone):
-    before = datetime.datetime.now(ZoneInfo("Asia/Shanghai")).replace(microsecond=0)
+    before = datetime.datetime.now(ZoneInfo("Asia/Shanghai")).replace(second=0, microsecond=0)
     now = get_current_time(zone)
     told = datetime.datetime.fromisoformat(f"{now['date']}T{now['time']}")
     assert before <= told <= datetime.datetime.now(datetime.UTC)

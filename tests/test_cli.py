@@ -141,7 +141,7 @@ def test_an_agent_file_brings_its_tools_output_and_store(cli, served, tmp_path):
     assert done.stdout == '{"word": "HI"}\n' and done.stderr.count("noise") == 2
     assert b"Be loud." in served.requests[0].raw and Path("own.db").exists()
     assert "one of: first, second" in cli("run", "Go", "--agent", "app/bot.py").stderr
-    assert "--agent" in cli("resume", "s", "--store", "own.db").stderr
+    assert cli("resume", "s", "--store", "own.db").stdout == done.stdout
 
 
 def unused_url():
@@ -204,21 +204,6 @@ def test_piped_chat_takes_a_message_a_line(cli, served):
     done = cli("chat", input="a\r\n\r\nb\r\n/new\r\nc")
     assert (done.returncode, done.stdout) == (0, "One\nTwo\nThree\n")
     assert [len(request.messages) for request in served.requests] == [2, 4, 2]
-
-
-@pytest.fixture
-def terminal(monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
-    children = []
-
-    def spawn(*arguments):
-        children.append(pexpect.spawn(PLAINLOOP, list(arguments), encoding="utf-8", timeout=30))
-        return children[-1]
-
-    yield spawn
-    for child in children:
-        child.close(force=True)
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])

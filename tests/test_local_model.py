@@ -130,7 +130,7 @@ def test_a_damaged_download_is_not_kept(hub, cli, tmp_path):
     [("no/such", "does not serve no/such"), ("bad.gguf", "cannot load"), ("a b", "neither")],
 )
 async def test_a_model_that_cannot_be_had_is_a_clear_error(hub, source, said):
-    with open("bad.gguf", "wb") as file:  # noqa: ASYNC230
+    with open("bad.gguf", "wb") as file:
         file.write(os.urandom(999))
     with pytest.raises(ModelError, match=said):
         await Agent(f"local:{source}").run("Hi")

@@ -5,9 +5,18 @@ Every other module is private.
 """
 
 from plainloop.agent import Agent
-from plainloop.core.values import Call, Event, Limits, Progress, Result, Usage
-from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError, UsageError
+from plainloop.core.values import Call, Event, Limits, Pending, Progress, Result, Usage
+from plainloop.errors import (
+    ModelError,
+    NotPending,
+    PlainloopError,
+    SessionBusy,
+    StoreError,
+    UsageError,
+)
+from plainloop.inspection.replay import Difference
 from plainloop.providers.model import Model
+from plainloop.sessions import SessionInfo, Sessions
 from plainloop.tool import Tool, tool
 from plainloop.typed.context import Context
 
@@ -15,14 +24,19 @@ __all__ = [
     "Agent",
     "Call",
     "Context",
+    "Difference",
     "Event",
     "Limits",
     "Model",
     "ModelError",
+    "NotPending",
+    "Pending",
     "PlainloopError",
     "Progress",
     "Result",
     "SessionBusy",
+    "SessionInfo",
+    "Sessions",
     "StoreError",
     "Tool",
     "Usage",

@@ -1,7 +1,7 @@
 """The Agent: a model, its tools and its limits. Every way to run one goes through one driver."""
 
 import os
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, Generic, TypedDict, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -10,7 +10,9 @@ from plainloop.core.values import Event, Limits, Result
 from plainloop.providers.model import Model
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.blueprint import Blueprint, ModelLike
+from plainloop.runtime.inbox import cancel, decisions
 from plainloop.runtime.turns import Emit, Input, Turn, events_of
+from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 from plainloop.tool import ToolLike, collect
 from plainloop.typed.output import Output
@@ -28,6 +30,14 @@ class _Message(_Caller, total=False):
     session: str | None  # the conversation to add to; a new one by default
     key: str | None  # the same key twice is the same run
     require: Iterable[str]  # tools that must have succeeded before the run counts as done
+
+
+class _Resumption(_Caller, total=False):
+    approve: Iterable[str]  # ids from `Result.pending`
+    deny: Mapping[str, str]  # id -> the reason, which the model is told
+    edit: Mapping[str, Mapping[str, Any]]  # id -> the arguments to approve in place of the model's
+    reason: str | None  # for an approval or an edit
+    by: str | None  # who decided, for the audit log; by default the login name
 
 
 class Agent(Generic[T]):
@@ -58,9 +68,18 @@ class Agent(Generic[T]):
     ) -> None:
         chosen = model if isinstance(model, Model) or callable(model) else Model(model)
         self._blueprint = Blueprint(
-            chosen, instructions, collect(tools), Output(output), skip_after_error
+            chosen, instructions, collect(tools), Output(output), skip_after_error, limits, name
         )
-        self._store, self._limits, self.name = open_store(store), limits, name
+        self._store = open_store(store)
+
+    @property
+    def name(self) -> str | None:
+        return self._blueprint.name
+
+    @property
+    def sessions(self) -> Sessions:
+        """The sessions in this agent's store, to list, inspect, fork and export."""
+        return Sessions._of(self._store)
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
         """Send a message, and work until there is an answer or a reason to stop."""
@@ -73,12 +92,22 @@ class Agent(Generic[T]):
         """Like `run`, as events. The last is `end`, whose data is the Result."""
         return events_of(lambda emit: self._start(emit, input, **options))
 
-    async def resume(self, session: str, **options: Unpack[_Caller]) -> Result[T]:
-        """Carry on the session's last run. A done one is returned as it is."""
-        return await self._turn(None, **options).resume(session)
+    async def resume(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
+        """Record any decisions, and carry on the session's last run.
 
-    def resume_sync(self, session: str, **options: Unpack[_Caller]) -> Result[T]:
+        With no decisions, a run that is waiting or done is returned as it is.
+        """
+        return await self._resume(None, session, **options)
+
+    def resume_sync(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
         return block_on(self.resume(session, **options))
+
+    async def cancel(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
+        """Stop the session's run, in whichever process it is. False if it had already ended."""
+        return await cancel(self._store, user, session, by)
+
+    def cancel_sync(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
+        return block_on(self.cancel(session, user=user, by=by))
 
     async def _start(
         self,
@@ -89,13 +118,17 @@ class Agent(Generic[T]):
         require: Iterable[str] = (),
         **caller: Unpack[_Caller],
     ) -> Result[T]:
-        return await self._turn(emit, **caller).start(input, session, key, require)
+        turn = Turn(self._blueprint, self._store, emit, **caller)
+        return await turn.start(input, session, key, require)
 
-    def _turn(
+    async def _resume(
         self,
         emit: Emit | None,
+        session: str,
         user: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
-    ) -> Turn:
-        return Turn(self._blueprint, self._store, self.name, self._limits, user, deps, limits, emit)
+        **choices: Any,
+    ) -> Result[T]:
+        turn = Turn(self._blueprint, self._store, emit, user, deps, limits)
+        return await turn.resume(session, decisions(**choices))

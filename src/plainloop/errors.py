@@ -19,6 +19,10 @@ class SessionBusy(PlainloopError):
     """Another run holds this session."""
 
 
+class NotPending(PlainloopError):
+    """That approval is already decided, or void, or never existed. Nothing was changed."""
+
+
 class ModelError(PlainloopError):
     """The provider failed. `result` is the run so far, which `resume` carries on.
 

@@ -15,6 +15,7 @@ from plainloop.typed.parameters import Parameters, from_schema, from_signature, 
 class _Options(TypedDict, total=False):
     read_only: bool
     idempotent: bool
+    approval: bool | Callable[..., Any]
     timeout: float | None
 
 
@@ -22,6 +23,7 @@ class Tool:
     """A tool from a JSON Schema. The function takes the arguments as keywords.
 
     `read_only` calls may overlap. They and `idempotent` ones may run again after a crash.
+    With `approval`, a call waits for a person: always, or when a function of its arguments says.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Tool:
         *,
         read_only: bool = False,
         idempotent: bool = False,
+        approval: bool | Callable[..., Any] = False,
         timeout: float | None = 120,
     ) -> None:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
@@ -44,6 +47,7 @@ class Tool:
             check_positive("A tool's timeout", timeout)
         self.name, self.description, self.function = name, description, function
         self.read_only, self.idempotent, self.timeout = read_only, idempotent, timeout
+        self.approval = approval
         self._fault: str | None = None
         try:
             self._parameters = self._read(parameters)

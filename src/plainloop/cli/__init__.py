@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from plainloop.cli import chat, running
+from plainloop.cli import chat, inspecting, running
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
 from plainloop.errors import PlainloopError, UsageError
@@ -23,7 +23,12 @@ def _app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    commands: list[Callable[..., int]] = [running.run, chat.chat, running.resume]
+    commands: list[Callable[..., int]] = [
+        *(running.run, chat.chat, running.resume, running.cancel),
+        *(inspecting.pending, running.approve, running.deny),
+        *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
+        *(inspecting.export, inspecting.import_),
+    ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)
     return app

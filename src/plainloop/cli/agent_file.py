@@ -3,6 +3,7 @@
 import sys
 import traceback
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,10 +12,20 @@ from plainloop.agent import Agent
 from plainloop.errors import UsageError
 
 
-def load_agent(reference: str) -> Agent[Any]:
+def _split(reference: str) -> tuple[str, str]:
     file, _, name = reference.rpartition(":")
-    if not file or not name.isidentifier():  # no name, or the colon of a Windows drive
-        file, name = reference, ""
+    named = file and name.isidentifier()  # and not the colon of a Windows drive
+    return (file, name) if named else (reference, "")
+
+
+def absolute(reference: str) -> str:
+    file, name = _split(reference)
+    return f"{Path(file).expanduser().resolve()}:{name}".rstrip(":")
+
+
+@cache
+def load_agent(reference: str) -> Agent[Any]:
+    file, name = _split(reference)
     path = Path(file).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no agent file {file}. Give --agent FILE.py or FILE.py:NAME.")

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from plainloop.cli.environment import data_folder
 from plainloop.cli.options import Options
-from plainloop.cli.running import EXIT_CODES, message, watch
 from plainloop.cli.terminal import complain, say
+from plainloop.cli.watching import EXIT_CODES, send
 from plainloop.errors import SessionBusy
-from plainloop.runtime.turns import new_session_id
+from plainloop.runtime.journal import new_id
 
 _HELP = (
     "Enter sends. Alt-Enter, or a \\ before Enter, adds a line. Ctrl-C stops a turn.\n"
@@ -24,21 +24,18 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
         session: Add to this conversation, which need not exist yet.
     """
     agent, typed, code = options.load(), sys.stdin.isatty(), 0
-    session = new_session_id() if session is None else session
+    session = new_id() if session is None else session
     for text in filter(None, map(str.strip, _typed() if typed else _piped())):
         if text in ("/exit", "/quit"):
             break
         if text == "/help":
             say(_HELP, "dim")
         elif text == "/new":
-            session = new_session_id()
+            session = new_id()
             say("This is a new conversation.", "dim")
         else:
             try:
-                code = (
-                    EXIT_CODES[watch(message(agent, text, session, options), options).status]
-                    or code
-                )
+                code = EXIT_CODES[send(agent, text, session, options).status] or code
             except KeyboardInterrupt:
                 code = EXIT_CODES["cancelled"]
             except SessionBusy as error:
@@ -67,7 +64,7 @@ def _typed() -> Iterator[str]:
         event.current_buffer.insert_text("\n")
 
     @keys.add("enter")
-    def send(event: KeyPressEvent) -> None:
+    def enter(event: KeyPressEvent) -> None:
         if event.current_buffer.document.text_before_cursor.endswith("\\"):
             event.current_buffer.delete_before_cursor()
             add_line(event)

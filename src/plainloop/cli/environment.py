@@ -44,6 +44,10 @@ def data_folder() -> Path:
     return user_data_path("plainloop")
 
 
+def default_store() -> Path:
+    return data_folder() / "sessions.db"
+
+
 def task_text(argument: str | None) -> str:
     """The task as given, followed by whatever is piped in."""
     task = "" if argument in (None, "-") else str(argument)

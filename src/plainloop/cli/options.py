@@ -1,32 +1,56 @@
-"""The flags that choose an agent, and the agent that they make."""
+"""The flags that choose a store and an agent, and what they make."""
 
 import copy
-import dataclasses
 import logging
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from plainloop.agent import Agent
-from plainloop.cli.agent_file import load_agent
-from plainloop.cli.environment import data_folder, default_model
+from plainloop.cli.agent_file import absolute, load_agent
+from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import say
+from plainloop.core.state import State
+from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.providers.model import Model
+from plainloop.sessions import Sessions
 from plainloop.stores import open_store
+
+_OF_THE_MODEL = "model", "base_url", "protocol", "window"
 
 
 @Parameter(name="*", negative="")
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    model: Annotated[str | None, Parameter(alias="-m")] = None
-    """VENDOR:MODEL, or local. By default PLAINLOOP_MODEL, then the first key found, then local."""
+class Place:
     agent: str | None = None
-    """FILE.py or FILE.py:NAME that defines the agent. By default, one with the built-in tools."""
+    """FILE.py or FILE.py:NAME that defines the agent."""
     store: str | None = None
     """The SQLite file for sessions. By default the agent's own, or one in your data folder."""
+    user: str | None = None
+    """Whose sessions."""
+
+    def location(self) -> str:
+        own = not self.store and self.agent and load_agent(self.agent)._store.location
+        return open_store(self.store or own or default_store()).location or ":memory:"
+
+    def sessions(self) -> Sessions:
+        """For commands that read, where a mistyped path must not become a new, empty store."""
+        if os.path.exists(location := self.location()):
+            return Sessions(location)
+        if self.store:
+            raise UsageError(f"There is no store {self.store}. Check the path.")
+        return Sessions(":memory:")
+
+
+@Parameter(name="*", negative="")
+@dataclass(frozen=True, kw_only=True)
+class Options(Place):
+    model: Annotated[str | None, Parameter(alias="-m")] = None
+    """VENDOR:MODEL, or local. By default PLAINLOOP_MODEL, then the first key found, then local."""
     instructions: str | None = None
     """Instructions, in place of the agent's own."""
     base_url: str | None = None
@@ -46,41 +70,69 @@ class Options:
     debug: bool = False
     """Show each raw request and reply."""
 
-    def load(self) -> Agent[Any]:
+    def load(self, default: str | None = None) -> Agent[Any]:
         logger = logging.getLogger("plainloop")
         logger.handlers, logger.propagate = [_DebugHandler()], False
         logger.setLevel(logging.DEBUG if self.debug else logging.WARNING)
-        if self.agent:
-            agent = copy.copy(load_agent(self.agent))
-            if not self.model and (self.base_url or self.protocol or self.window):
-                raise UsageError(
-                    "With --agent, the flags --base-url, --protocol and --window need -m."
-                )
-        else:
-            from plainloop.tools import calculate, get_current_time, get_weather
 
-            agent = Agent(self.chosen_model(), tools=[calculate, get_current_time, get_weather])
-        changes: dict[str, Any] = (
-            {"model": self.chosen_model()} if self.agent and self.model else {}
-        )
+        flags, changes = self._flags(), dict[str, Any]()
+        if self.model or not self.agent:
+            spec = self.model or flags.setdefault("default_model", default or default_model())
+            changes["model"] = Model(
+                spec, base_url=self.base_url, protocol=self.protocol, window=self.window
+            )
+        elif flags.keys() & _OF_THE_MODEL:
+            raise UsageError("With --agent, the flags --base-url, --protocol and --window need -m.")
         if self.instructions is not None:
             changes["instructions"] = self.instructions
-        agent._blueprint = dataclasses.replace(agent._blueprint, **changes)
-        if self.store or not agent._store.location:
-            agent._store = open_store(self.store or data_folder() / "sessions.db")
+        agent = copy.copy(load_agent(self.agent)) if self.agent else _built_in(changes["model"])
+        agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
+        agent._store = open_store(self.location())
         return agent
 
-    def chosen_model(self) -> Model:
-        spec = self.model or default_model()
-        return Model(spec, base_url=self.base_url, protocol=self.protocol, window=self.window)
+    def reload(self, state: State, *, connect: bool = True) -> Agent[Any]:
+        """The agent as it last ran in this session, unless a flag says otherwise."""
+        same_agent = not self.agent or absolute(self.agent) == state.flags.get("agent")
+        was = dict(state.flags) if same_agent else {}
+        default = was.pop("default_model", None)
+        if self.model or ("model" in state.overrides and "model" not in was):
+            was = {name: flag for name, flag in was.items() if name not in _OF_THE_MODEL}
+        if was.pop("base_url", False) and not self.base_url and connect:
+            raise UsageError(
+                "This session was run with --base-url, which is never stored. Give it again."
+            )
+        options = replace(
+            self, **{name: flag for name, flag in was.items() if getattr(self, name) is None}
+        )
+        agent = replace(options, store=self.location()).load(default)
+        tools = [tool["name"] for tool in state.setup.get("tools", [])]
+        if not options.agent and not state.flags and tools != list(agent._blueprint.tools):
+            raise UsageError("This session was run by another agent. Give its file with --agent.")
+        return agent
 
     def limits(self, others: Limits) -> Limits | None:
-        given = {name: getattr(self, name) for name in ("steps", "tokens", "cost", "seconds")}
-        given = {name: value for name, value in given.items() if value is not None}
-        return dataclasses.replace(others, **given) if given else None
+        given = self._given("steps", "tokens", "cost", "seconds")
+        return replace(others, **given) if given else None
+
+    def _flags(self) -> Json:
+        """What is journalled, so that another process can carry on. An address can hold a key."""
+        flags = self._given("instructions", *_OF_THE_MODEL)
+        flags |= {"base_url": True} if self.base_url else {}
+        return flags | ({"agent": absolute(self.agent)} if self.agent else {})
+
+    def _given(self, *names: str) -> Json:
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def _built_in(model: Model) -> Agent[Any]:
+    from plainloop.tools import calculate, get_current_time, get_weather
+
+    return Agent(model, tools=[calculate, get_current_time, get_weather])
 
 
 class _DebugHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.DEBUG:  # a warning is shown from its event
+        if record.levelno == logging.DEBUG:
             say(self.format(record), "dim")
+        elif record.name != "plainloop":  # a run's own warnings are shown from their events
+            say(record.getMessage(), "yellow")

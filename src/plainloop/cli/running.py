@@ -1,30 +1,21 @@
-"""The commands that drive one run to its end."""
+"""The commands that drive a run."""
 
 import re
-import sys
-from collections.abc import Callable, Coroutine
-from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from plainloop.agent import Agent
 from plainloop.cli.environment import task_text
-from plainloop.cli.options import Options
-from plainloop.cli.terminal import answer, as_json, complain
-from plainloop.cli.view import View
-from plainloop.core.state import State
-from plainloop.core.values import Result
-from plainloop.errors import ModelError, UsageError
+from plainloop.cli.options import Options, Place
+from plainloop.cli.terminal import say
+from plainloop.cli.watching import EXIT_CODES, send, watch
+from plainloop.core.state import fold
+from plainloop.core.text import parse_json
+from plainloop.errors import UsageError
+from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.journal import read_state
-from plainloop.runtime.turns import Emit
 
-EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "cancelled": 130}
-
-JsonFlag = Annotated[bool, Parameter(negative="", help="Print the whole result as JSON.")]
-Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
+JsonFlag = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 
 
 def run(
@@ -45,72 +36,87 @@ def run(
         raise UsageError(f"Unknown option {task}. See plainloop run --help.")
     agent, text = options.load(), task_text(task)
     if not text.strip():
-        raise UsageError(
-            'There is no task. Give one, as in: plainloop run "What is 17.5% of 2,340?"'
-        )
-    return EXIT_CODES[watch(message(agent, text, session, options), options, json=json).status]
+        raise UsageError('There is no task. Give one, as in: plainloop run "What is 6 * 7?"')
+    return EXIT_CODES[send(agent, text, session, options, json=json).status]
 
 
 def resume(session: str, /, *, json: JsonFlag = False, options: Options = Options()) -> int:
-    """Carry on a run that was interrupted, stopped, failed or cancelled.
+    """Carry on a run that was interrupted, stopped, failed or cancelled."""
+    return _carry_on(session, options.user, options, json)
+
+
+def approve(
+    id: str,
+    /,
+    *more: str,
+    edit: str | None = None,
+    reason: str | None = None,
+    by: str | None = None,
+    json: JsonFlag = False,
+    options: Options = Options(),
+) -> int:
+    """Approve a waiting call, and carry its run on.
 
     Args:
-        session: The session's id.
+        id: The approval's id, from plainloop pending.
+        more: Other approvals of the same session.
+        edit: A JSON object: the arguments to use in place of the model's.
+        reason: Why, for the audit log. After an edit the model is told too.
+        by: Who decided. By default your login name.
     """
-    agent, state = reopen(session, options)
-    limits = options.limits(state.run.limits)
+    if edit is not None and more:
+        raise UsageError("--edit changes one call. Give one id.")
+    try:
+        edits = {} if edit is None else {id: parse_json(edit)}
+    except ValueError as error:
+        raise UsageError(f"--edit must be a JSON object ({error}).") from None
+    return _decide(id, options, json, approve=[id, *more], edit=edits, reason=reason, by=by)
+
+
+def deny(
+    id: str,
+    /,
+    *more: str,
+    reason: str = "",
+    by: str | None = None,
+    json: JsonFlag = False,
+    options: Options = Options(),
+) -> int:
+    """Refuse a waiting call, and carry its run on.
+
+    Args:
+        id: The approval's id, from plainloop pending.
+        more: Other approvals of the same session.
+        reason: Why. The model is told.
+        by: Who decided. By default your login name.
+    """
+    return _decide(id, options, json, deny=dict.fromkeys([id, *more], reason), by=by)
+
+
+def cancel(session: str, /, *, by: str | None = None, place: Place = Place()) -> int:
+    """Stop a session's run, in whichever process it is.
+
+    Args:
+        by: Who cancelled it. By default your login name.
+    """
+    stopped = block_on(inbox.cancel(place.sessions()._store, place.user, session, by))
+    say("Cancelled." if stopped else "The run had already ended.")
+    return 0
+
+
+def _decide(id: str, options: Options, json: bool, **choices: Any) -> int:
+    if not (found := block_on(inbox.pending(options.sessions()._store, options.user, id))):
+        raise inbox.not_pending(id)
+    return _carry_on(found[0].session, found[0].user, options, json, **choices)
+
+
+def _carry_on(session: str, user: str | None, options: Options, json: bool, **choices: Any) -> int:
+    state = fold(options.sessions()._read(session, user))
+    agent, limits = options.reload(state), options.limits(state.run.limits)
     result = watch(
-        lambda emit: agent._turn(emit, limits=limits).resume(session), options, json=json
+        agent,
+        lambda emit: agent._resume(emit, session, user, limits=limits, **choices),
+        options,
+        json=json,
     )
     return EXIT_CODES[result.status]
-
-
-def message(agent: Agent[Any], text: str, session: str | None, options: Options) -> Work:
-    return lambda emit: agent._start(emit, text, session, limits=options.limits(agent._limits))
-
-
-def reopen(session: str, options: Options) -> tuple[Agent[Any], State]:
-    """The agent to carry a session on with: as it was run, unless a flag says otherwise."""
-    agent = options.load()
-    state = block_on(read_state(agent._store, "", session))
-    if options.agent or not state.setup:
-        return agent, state
-    if [tool["name"] for tool in state.setup["tools"]] != list(agent._blueprint.tools):
-        raise UsageError(
-            f"Session {session!r} was run by another agent. Give its file with --agent."
-        )
-    if options.instructions is None:
-        options = replace(options, instructions=state.setup["instructions"])
-    if not options.model:
-        was = state.model
-        options = replace(
-            options,
-            model=f"{was.vendor}:{was.name}",
-            protocol=options.protocol or ("json" if was.protocol == "json" else "native"),
-            window=options.window or was.window,
-        )
-    return options.load(), state
-
-
-def watch(work: Work, options: Options, *, json: bool = False) -> Result[Any]:
-    """Show the run as it goes, then its answer, how it ended and what it used."""
-    view = View(animate=not options.debug)
-    try:
-        with redirect_stdout(sys.stderr):  # what a tool prints is not the answer
-            block_on(work(view.show))
-    except (ModelError, KeyboardInterrupt):
-        if not view.result:
-            raise
-    finally:
-        view.clear()
-    result = view.result
-    assert result
-    if json:
-        answer(as_json(result))
-    elif result.output is not None:
-        answer(result.output if isinstance(result.output, str) else as_json(result.output))
-    if result.detail:
-        complain(result.detail)
-    if result.usage.steps:
-        view.summary(result)
-    return result

@@ -5,15 +5,22 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from plainloop.cli.terminal import as_json, coloured, is_terminal, safe, say
-from plainloop.core.text import Json, shorten
-from plainloop.core.values import Event, Result, Usage
+from plainloop.cli.terminal import coloured, is_terminal, safe, say
+from plainloop.core.text import shorten
+from plainloop.core.values import Event, Result
+from plainloop.inspection.timeline import INDENT, SHOWN, entries, total_text
 
 if TYPE_CHECKING:
     from rich.live import Live
 
-_INDENT = " " * 13
-_SHOWN = 600  # characters of a result or a thought; the journal has the rest
+_COLOURS = {
+    "thought": "magenta",
+    "action": "cyan",
+    "observation": "green",
+    "approved": "green",
+    "note": "yellow",
+    "warning": "yellow",
+}
 
 
 def line(label: str, text: str, colour: str) -> None:
@@ -23,21 +30,10 @@ def line(label: str, text: str, colour: str) -> None:
         from rich.console import Console
         from rich.text import Text
 
-        width = max(20, shutil.get_terminal_size().columns - len(_INDENT))
+        width = max(20, shutil.get_terminal_size().columns - len(INDENT))
         lines = [part.plain.rstrip() for part in Text("\n".join(lines)).wrap(Console(), width)]
-    body = f"\n{_INDENT}".join(lines)
+    body = f"\n{INDENT}".join(lines)
     print(f"{coloured(f'{label:<12}', colour)} {body}", file=sys.stderr, flush=True)
-
-
-def call_text(call: Json) -> str:
-    arguments = ", ".join(f"{name}={as_json(value)}" for name, value in call["arguments"].items())
-    return f"{call['name']}({arguments})"
-
-
-def usage_text(usage: Usage) -> str:
-    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
-    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
 
 
 class View:
@@ -51,36 +47,22 @@ class View:
     def show(self, event: Event) -> None:
         data = event.data
         if event.type in ("text", "thought"):
-            self._arriving = (self._arriving + data)[-_SHOWN:]
+            self._arriving = (self._arriving + data)[-SHOWN:]
             return
         self.clear()
+        for label, text in entries(event.type, data):
+            line(label, shorten(text, SHOWN), _COLOURS.get(label, "red"))
         match event.type:
             case "request":
                 self._wait()
-            case "reply":
-                for thought in (data.get("thought"), data.get("calls") and data.get("text")):
-                    if thought and thought.strip():
-                        line("thought", shorten(thought, _SHOWN), "magenta")
-            case "call":
-                line("action", shorten(call_text(data), _SHOWN), "cyan")
-            case "result":
-                if "arguments" in data:
-                    line("action", shorten(call_text(data), _SHOWN), "cyan")
-                label, colour = (
-                    ("observation", "green") if data["status"] == "ok" else (data["status"], "red")
-                )
-                line(label, shorten(data["text"], _SHOWN), colour)
-            case "note" | "warning":
-                line(event.type, data["text"], "yellow")
             case "discarded" if data.get("retry_in"):
                 self._wait(f"Trying again in {data['retry_in']:.0f} s. {data['reason']} ")
             case "end":
                 self.result = data
 
     def summary(self, result: Result[Any]) -> None:
-        steps = f"{result.usage.steps} step{'s' * (result.usage.steps != 1)}"
-        seconds = f"{time.monotonic() - self._started:.1f} s"
-        say(f"{steps} · {usage_text(result.usage)} · {seconds} · session {result.session}", "dim")
+        total = total_text(result.usage, time.monotonic() - self._started)
+        say(f"{total} · session {result.session}", "dim")
 
     def _wait(self, opening: str = "") -> None:
         """Show the end of the reply so far. It is erased once we know whether it is the answer."""

@@ -7,7 +7,7 @@ from plainloop.core import prompts
 from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, step_room
 from plainloop.core.events import CallState, Reply
 from plainloop.core.state import State
-from plainloop.core.text import unfenced
+from plainloop.core.text import Json, unfenced
 from plainloop.core.values import Status
 
 MAX_FAULTS = 3  # unusable replies in a row
@@ -46,6 +46,11 @@ class Finish:
 
 
 Action = Ask | RunCalls | Note | Finish
+
+
+def as_record(action: Ask | Note | Finish) -> Json:
+    return {name: value for name, value in vars(action).items() if value is not None}
+
 
 _FAILURES = {
     "empty": "The model's replies were empty.",

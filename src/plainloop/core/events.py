@@ -59,16 +59,34 @@ class Content:
 
 
 @dataclass
+class Approval:
+    """A question to a person about one call. Starting the call spends it."""
+
+    id: str
+    in_doubt: bool
+    decision: Json | None = None
+
+
+@dataclass
 class CallState:
     id: str  # ours: unique in the session
     name: str
-    arguments: Json
+    proposed: Json  # the arguments as the model wrote them, which is how it sees them again
+    arguments: Json  # as they run: unwrapped, or edited by a person
     provider_id: str = ""
     problem: str | None = None  # why it must not run
+    gated: bool = False  # it has needed approval
+    approval: Approval | None = None
+    edit: Json | None = None  # the decision that changed its arguments
     started: bool = False
     repeatable: bool = False
     status: CallStatus | None = None  # None while it is open
     result: Content = field(default_factory=lambda: Content(""))
+
+    @property
+    def key(self) -> str:
+        """Equal for calls that ask for the same thing."""
+        return json.dumps([self.name, self.arguments], sort_keys=True)
 
 
 @dataclass

@@ -61,6 +61,7 @@ def _for_wire(state: State, reply: Reply) -> list[CallState]:
     return [
         replace(
             call,
+            arguments=call.proposed,
             id=(own and call.provider_id) or call.id,
             name=_NOT_PORTABLE.sub("_", call.name)[:64] or "unnamed",
             result=_visible(state, call.result),

@@ -1,10 +1,13 @@
 """What has happened in a session: `apply` folds the journal into a State, one record at a time."""
 
-import json
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 
 from plainloop.core import prompts
 from plainloop.core.events import (
+    Approval,
     CallState,
     Content,
     CutOff,
@@ -14,7 +17,7 @@ from plainloop.core.events import (
     parse_arguments,
 )
 from plainloop.core.text import Json, dumps, estimate_tokens
-from plainloop.core.values import Call, Limits, Usage
+from plainloop.core.values import Limits, Usage
 
 # One message to the model: the user's or a note, a reply, or the results of that reply's calls.
 Item = Content | Reply | list[CallState]
@@ -26,10 +29,12 @@ class Run:
 
     id: str
     key: str | None
+    agent: str | None
     input: str
     require: list[str]
     limits: Limits
     own_limits: bool  # given for this run, as opposed to the agent's defaults
+    opened: int  # the position of its start, or of its latest resume
     usage: Usage = field(default_factory=Usage)
     steps: int = 0  # replies, not counting wrap-ups
     seconds: float = 0.0
@@ -39,6 +44,9 @@ class Run:
     faults: int = 0  # replies in a row that made no usable call
     repeats: int = 0  # steps in a row that learned nothing
     last_results: dict[str, Content] = field(default_factory=dict)
+    decided: set[str] = field(default_factory=set)  # approval ids
+    refused: set[str] = field(default_factory=set)  # calls that a person denied or changed
+    denials: Counter[str] = field(default_factory=Counter)  # in a row, by tool
     stopping: str | None = None  # the limit that the wrap-up was asked for
     gave_up: bool = False  # the wrap-up itself ran out of time
     reopened: bool = False  # the model thinks that the run is over, and it is not
@@ -49,13 +57,14 @@ class Run:
     def open_calls(self) -> list[CallState]:
         return [call for call in self.reply.calls if call.status is None] if self.reply else []
 
-    def public_calls(self) -> list[Call]:
-        return [
-            Call(c.id, c.name, c.arguments, c.status, c.result.text)
-            if c.status
-            else Call(c.id, c.name, c.arguments, "unknown" if c.started else "skipped", None)
-            for c in self.calls
-        ]
+    @property
+    def undecided(self) -> dict[str, CallState]:
+        """The calls that wait for a person, by approval id."""
+        return {c.approval.id: c for c in self.open_calls if c.approval and not c.approval.decision}
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not self.end or self.end["status"] == "waiting"
 
 
 @dataclass
@@ -69,6 +78,9 @@ class State:
     has_images: bool = False
     call_count: int = 0
     provider_ids: set[str] = field(default_factory=set)
+    doubts: set[str] = field(default_factory=set)  # calls whose outcome was unknown
+    flags: Json = field(default_factory=dict)  # how the command line last ran it
+    overrides: Json = field(default_factory=dict)  # a fork's model and instructions
     seq: int = 0
     time: float = 0.0
 
@@ -77,18 +89,24 @@ class State:
         return self.runs[-1]
 
 
+def fold(records: Iterable[Record]) -> State:
+    return reduce(apply, records, State())
+
+
 def apply(state: State, record: Record) -> State:
     """Add one record. The state is updated in place, so a step costs the same however late."""
     data = record.data
-    if state.runs and not state.run.end and record.type != "resume":
+    # Time that passed with no process working on the run is not the run's.
+    after_a_gap = record.type in ("resume", "fork", "decision") or "by" in data
+    if state.runs and not state.run.end and not after_a_gap:
         state.run.seconds += max(0.0, record.time - state.time)
     state.seq, state.time = record.seq, record.time
     match record.type:
         case "start":
-            limits = Limits(**data["limits"])
-            state.runs.append(
-                Run(data["run"], data["key"], data["text"], data["require"], limits, data["own"])
-            )
+            names = data["run"], data["key"], data["agent"]
+            limits = Limits(**data["limits"]), data["own"]
+            state.runs.append(Run(*names, data["text"], data["require"], *limits, record.seq))
+            state.flags = data.get("flags", {})
             _say(state, Content(data["text"], data.get("images", [])))
         case "setup":
             _set_up(state, data)
@@ -96,10 +114,16 @@ def apply(state: State, record: Record) -> State:
             state.last_break = len(state.history)
         case "reply":
             _reply(state, data)
+        case "approval":
+            call = _open_call(state, data["call"])
+            call.gated, call.approval = True, Approval(data["id"], data["in_doubt"])
+            call.arguments = data["arguments"]
+        case "decision":
+            _decision(state.run, data)
         case "call":
             call = _open_call(state, data["id"])
             call.started, call.repeatable = True, data["repeatable"]
-            call.arguments = data["arguments"]
+            call.arguments, call.approval = data["arguments"], None
         case "result":
             _result(state, data)
         case "note":
@@ -114,8 +138,14 @@ def apply(state: State, record: Record) -> State:
             state.run.warnings.append(data["text"])
         case "end":
             state.run.end, state.run.end_seq = data, record.seq
+            if data["status"] == "cancelled":
+                for call in state.run.undecided.values():
+                    call.approval = None
         case "resume":
             _resume(state, data)
+            state.run.opened, state.flags = record.seq, data.get("flags", state.flags)
+        case "fork":
+            _fork(state, data)
     return state
 
 
@@ -172,9 +202,9 @@ def _reply(state: State, data: Json) -> None:
 
 
 def _new_call(data: Json, stop: str) -> CallState:
-    call = CallState(data["id"], data["name"], {}, data.get("provider_id", ""))
+    call = CallState(data["id"], data["name"], {}, {}, data.get("provider_id", ""))
     try:
-        call.arguments = parse_arguments(data["arguments"])
+        call.proposed = call.arguments = parse_arguments(data["arguments"])
     except CutOff:
         call.problem = prompts.CUT_OFF
     except ValueError as error:
@@ -189,17 +219,31 @@ def _open_call(state: State, call_id: str) -> CallState:
     return next(call for call in state.run.open_calls if call.id == call_id)
 
 
+def _decision(run: Run, data: Json) -> None:
+    call = run.undecided[data["id"]]
+    assert call.approval
+    call.approval.decision = data
+    run.decided.add(data["id"])
+    denied, arguments = data["decision"] == "deny", data.get("arguments", call.arguments)
+    run.denials[call.name] = run.denials[call.name] + 1 if denied else 0
+    if denied or arguments != call.arguments:
+        run.refused.add(call.key)
+    if arguments != call.arguments:
+        call.arguments, call.edit = arguments, data
+
+
 def _result(state: State, data: Json) -> None:
     run, call = state.run, _open_call(state, data["id"])
     call.status, call.result = data["status"], Content(data["text"], data.get("images", []))
     _count(state, call.result)
+    if call.status == "unknown":
+        state.doubts.add(call.key)
     if run.reply and not run.open_calls:
         state.history.append(run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.
         learned = False
         for done in run.reply.calls:
-            key = json.dumps([done.name, done.arguments], sort_keys=True)
-            learned |= run.last_results.get(key) != done.result
+            learned |= run.last_results.get(key := done.key) != done.result
             run.last_results[key] = done.result
         run.repeats = 0 if learned else run.repeats + 1
 
@@ -211,3 +255,11 @@ def _resume(state: State, data: Json) -> None:
         run.reply, run.stopping, run.faults, run.repeats = None, None, 0, 0
         run.gave_up = False
     run.limits, run.own_limits, run.end = Limits(**data["limits"]), data["own"], None
+
+
+def _fork(state: State, data: Json) -> None:
+    state.run.id = data["run"]  # and so new idempotency keys
+    state.overrides |= data["overrides"]
+    # Flags name a file to run, which is not something to take from someone else's journal.
+    inherited = {} if data["imported"] else state.flags
+    state.flags = {name: flag for name, flag in inherited.items() if name not in data["overrides"]}

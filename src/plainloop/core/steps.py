@@ -24,6 +24,8 @@ def _described(tool: Json) -> Iterator[str]:
     for name, given in parameters["properties"].items():
         rest = dict(given) if isinstance(given, dict) else {}
         note = rest.pop("description", "")
+        if note:  # a small model reads words better, and the grammar still holds it to this
+            rest.pop("pattern", None)
         kind = rest["type"] if rest.keys() - {"default"} == {"type"} else dumps(rest)
         optional = "" if name in parameters.get("required", ()) else ", optional"
         yield f"  - {name} ({kind}{optional}): {note}".rstrip(": ")
@@ -90,7 +92,7 @@ def written(reply: Reply) -> str:
     """A reply as a step, also when it was made with native calls."""
     if reply.step:
         return reply.step
-    actions: list[Any] = [{"tool": call.name, "arguments": call.arguments} for call in reply.calls]
+    actions: list[Any] = [{"tool": call.name, "arguments": call.proposed} for call in reply.calls]
     thought = reply.text if actions else ""
     return "\n".join(
         dumps({"thought": thought, "action": action})

@@ -43,10 +43,10 @@ def _finite(number: str) -> float:
 _decode = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite).decode
 
 
-def parse_json(text: str) -> Any:
-    """Parse JSON that a model wrote into a value that can be stored, or raise ValueError."""
+def parse_json(text: str, depth: int = MAX_DEPTH) -> Any:
+    """Parse JSON from outside into a value that can be stored, or raise ValueError."""
     try:
-        return clean(_decode(text), MAX_DEPTH)
+        return clean(_decode(text), depth)
     except RecursionError:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep") from None
 

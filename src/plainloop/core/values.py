@@ -66,6 +66,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Pending:
+    """A call that waits for a person. With `in_doubt`, it may already have taken effect once."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    agent: str | None
+    in_doubt: bool
+    session: str
+    user: str | None
+
+
+@dataclass(frozen=True)
 class Result(Generic[T_co]):
     """How a run ended. `reason` is one word for programs, `detail` a sentence for people."""
 
@@ -74,7 +87,7 @@ class Result(Generic[T_co]):
     session: str
     usage: Usage
     calls: list[Call]
-    pending: list[Any] = field(default_factory=list)
+    pending: list[Pending] = field(default_factory=list)
     reason: str | None = None
     detail: str | None = None
     warnings: list[str] = field(default_factory=list)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from plainloop.core.decide import Ask
+from plainloop.core.decide import Ask, as_record
 from plainloop.core.replies import reply_record, truncation_warning
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
@@ -22,7 +22,7 @@ async def ask(
 ) -> None:
     state, target = journal.state, await model._connect()
     request = requests.build(state, action)
-    await journal.append("request", {**vars(action), "sha256": request.sha256})
+    await journal.append("request", {**as_record(action), "sha256": request.sha256})
     seconds = journal.seconds_left()
     if action.last and state.run.limits.seconds:  # the wrap-up gets a little time of its own
         seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))

@@ -1,11 +1,15 @@
 """An agent as the driver needs it: everything that stays the same from run to run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from plainloop.core import prompts, steps
+from plainloop.core.budget import Rates
+from plainloop.core.calls import public_calls
+from plainloop.core.decide import Action, Finish, correct, decide
+from plainloop.core.state import Run, State
 from plainloop.core.text import Json, clean, dumps
-from plainloop.core.values import Progress
+from plainloop.core.values import Limits, Progress
 from plainloop.providers.model import Model
 from plainloop.tool import Tool, definition
 from plainloop.typed.output import Output
@@ -20,14 +24,42 @@ class Blueprint:
     tools: dict[str, Tool]
     output: Output
     skip_after_error: bool
+    limits: Limits
+    name: str | None
+    flags: Json = field(default_factory=dict)  # set by the command line
     _setups: dict[str, Json] = field(default_factory=dict, init=False)
 
-    def pick(self, progress: Callable[[], Progress]) -> Model:
-        picked = self.model if isinstance(self.model, Model) else self.model(progress())
+    def for_session(self, state: State) -> "Blueprint":
+        """With the model and instructions that a fork was given, unless a flag replaces them."""
+        changes = {name: value for name, value in state.overrides.items() if name not in self.flags}
+        if "model" in changes:
+            changes["model"] = Model(changes["model"])
+        return replace(self, **changes) if changes else self
+
+    def pick(self, run: Run) -> Model:
+        if isinstance(self.model, Model):
+            return self.model
+        picked = self.model(Progress(run.input, run.usage, public_calls(run)))
         return picked if isinstance(picked, Model) else Model(picked)
 
-    def setup(self, model: Model) -> Json:
-        """All that a request needs besides the conversation, as it is journalled."""
+    def decide(self, state: State, model: Model) -> Action:
+        """What core decides, once any answer in it has been checked against the output type."""
+        action = decide(state, model._rates if state.run.limits.cost else Rates())
+        if isinstance(action, Finish) and action.output is not None:
+            try:
+                self.output.parse(action.output)
+            except ValueError as error:
+                if action.status == "done":
+                    return correct(state, "output", str(error))
+                return replace(action, output=None)
+        return action
+
+    def changes(self, state: State, model: Model) -> Json:
+        """The `setup` record that brings the journal up to date with this code and model."""
+        setup = self._setup(model).items()
+        return {name: value for name, value in setup if state.setup.get(name, ...) != value}
+
+    def _setup(self, model: Model) -> Json:
         protocol = model._settings.protocol
         if protocol not in self._setups:
             tools, schema = [definition(tool) for tool in self.tools.values()], self.output.schema
@@ -38,12 +70,5 @@ class Blueprint:
                 "" if schema is None else prompts.TYPED_ANSWER.format(schema=dumps(schema)),
             ]
             system = "\n\n".join(filter(None, parts))
-            self._setups[protocol] = clean(
-                {
-                    "instructions": self.instructions,
-                    "system": system,
-                    "tools": tools,
-                    "output": schema,
-                }
-            )
+            self._setups[protocol] = clean({"system": system, "tools": tools, "output": schema})
         return {**self._setups[protocol], "model": dict(vars(model._settings))}

@@ -1,97 +1,104 @@
 """Running the calls of one reply: check them all, then run them in order."""
 
 import asyncio
-import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
+from typing import Any
 
 from plainloop.core import prompts
+from plainloop.core.calls import abandoned, refused_before, result_record
 from plainloop.core.events import CallState, CallStatus, Content
-from plainloop.core.text import Json, shorten
+from plainloop.core.text import shorten
+from plainloop.runtime.blueprint import Blueprint
+from plainloop.runtime.checks import Valid, log, needs_approval, validate
 from plainloop.runtime.invoke import invoke
-from plainloop.runtime.journal import Journal
+from plainloop.runtime.journal import Journal, new_id
 from plainloop.tool import Tool
 from plainloop.typed.content import TooLarge
 from plainloop.typed.context import Context
-from plainloop.typed.parameters import explain
-from plainloop.typed.schema import unwrap
-
-log = logging.getLogger("plainloop.tools")
-
-
-@dataclass
-class _Ready:
-    call: CallState
-    tool: Tool
-    arguments: Json
-    keywords: Json
 
 
 @dataclass
 class Calls:
     journal: Journal
-    tools: dict[str, Tool]
-    context: Callable[[CallState], Context]
+    agent: Blueprint
+    deps: Any
     redact: Callable[[str], str]
-    skip_after_error: bool
 
     async def run(self, calls: list[CallState]) -> None:
-        ready = [checked for call in calls if (checked := await self._check(call))]
-        for read_only, group in groupby(ready, key=lambda item: item.tool.read_only):
-            if len(items := list(group)) > 1 and read_only:
-                await self._overlap(items)
+        """Afterwards each call has a result, unless some wait for a person."""
+        ready = [valid for call in calls if (valid := await self._check(call))]
+        to_ask = {valid.call.id for valid in ready if await self._must_ask(valid)}
+        free = ready
+        if to_ask or self.journal.state.run.undecided:  # to keep the order, nothing passes a gate
+            free = list(takewhile(lambda v: v.call.id not in to_ask and not v.call.approval, ready))
+        for read_only, group in groupby(free, key=lambda valid: valid.tool.read_only):
+            if len(together := list(group)) > 1 and read_only:
+                await self._overlap(together)
             else:
-                for item in items:
-                    await self._run(item)
+                for valid in together:
+                    await self._run(valid)
+        for valid in ready:
+            if valid.call.id in to_ask:
+                await self._ask(valid)
 
-    async def _check(self, call: CallState) -> _Ready | None:
+    async def _check(self, call: CallState) -> Valid | None:
         """Close a call that must not run, with the reason as its result."""
-        tool = self.tools.get(call.name)
-        if call.started and not (call.repeatable and tool and (tool.read_only or tool.idempotent)):
-            await close(self.journal, call, "unknown", Content(prompts.INTERRUPTED))
-            return None
-        if not tool:
-            names = ", ".join(self.tools) or "none"
-            problem = prompts.NO_SUCH_TOOL.format(name=shorten(call.name, 80), names=names)
-        elif call.problem:
-            problem = call.problem
+        valid = validate(self.agent.tools, call)
+        decision = call.approval and call.approval.decision
+        denied = decision and decision["decision"] == "deny"
+        lost = call.started and (
+            isinstance(valid, str) or not (call.gated or may_repeat(call, valid.tool))
+        )
+        if denied or lost:
+            await self.journal.append("result", abandoned(call))
+        elif isinstance(valid, str):
+            await self._close(call, "error", Content(valid))
         else:
-            try:
-                arguments = unwrap(call.arguments, tool.parameters, tool.parameters)
-                return _Ready(call, tool, arguments, tool._parameters.validate(arguments))
-            except Exception as error:  # the user's validators can raise anything
-                names = ", ".join(tool.parameters["properties"]) or "none"
-                problem = prompts.BAD_ARGUMENTS.format(
-                    detail=f"{explain(error)} Parameters: {names}."
-                )
-        await close(self.journal, call, "error", Content(problem))
+            return valid
         return None
 
-    async def _overlap(self, items: list[_Ready]) -> None:
-        tasks = [asyncio.create_task(self._run(item)) for item in items]
+    async def _must_ask(self, valid: Valid) -> bool:
+        call = valid.call
+        if call.approval:
+            return False
+        if call.started:  # its approval is spent
+            return not may_repeat(call, valid.tool)
+        return call.gated or await needs_approval(valid, self._context(call))
+
+    async def _ask(self, valid: Valid) -> None:
+        call, state = valid.call, self.journal.state
+        if await self._skip(call):
+            return
+        if not call.started and refused_before(state.run, replace(call, arguments=valid.arguments)):
+            return await self._close(call, "denied", Content(prompts.REFUSED_BEFORE))
+        question = {
+            "id": new_id(),
+            "call": call.id,
+            "name": call.name,
+            "arguments": valid.arguments,
+        }
+        in_doubt = call.started or call.key in state.doubts
+        await self.journal.append("approval", {**question, "in_doubt": in_doubt})
+
+    async def _overlap(self, together: list[Valid]) -> None:
+        tasks = [asyncio.create_task(self._run(valid)) for valid in together]
         try:
             await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _run(self, item: _Ready) -> None:
-        call, tool, left = item.call, item.tool, self.journal.seconds_left()
-        if left == 0:
-            return await abandon(self.journal, call)
-        if self.skip_after_error and self._follows_a_failure(call):
-            return await close(self.journal, call, "skipped", Content(prompts.SKIPPED))
+    async def _run(self, valid: Valid) -> None:
+        call, tool, left = valid.call, valid.tool, self.journal.seconds_left()
+        if await self._skip(call):
+            return
         repeatable = tool.read_only or tool.idempotent
-        start = {
-            "id": call.id,
-            "name": call.name,
-            "arguments": item.arguments,
-            "repeatable": repeatable,
-        }
-        await self.journal.append("call", start, sync=not repeatable)
+        start = {"id": call.id, "name": call.name, "arguments": valid.arguments}
+        await self.journal.append("call", {**start, "repeatable": repeatable}, sync=not repeatable)
 
-        keywords = item.keywords | {name: self.context(call) for name in tool._parameters.context}
+        keywords = valid.keywords | dict.fromkeys(tool._parameters.context, self._context(call))
         seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
         status: CallStatus
         match await invoke(tool.function, keywords, seconds):
@@ -106,24 +113,27 @@ class Calls:
                 log.debug("%s raised", call.name, exc_info=error)
                 said = f"{type(error).__name__}: {self.redact(str(error))}".removesuffix(": ")
                 status, content = "error", Content(shorten(said, 1000))
-        await close(self.journal, call, status, Content(self.redact(content.text), content.images))
+        await self._close(call, status, Content(self.redact(content.text), content.images))
 
-    def _follows_a_failure(self, call: CallState) -> bool:
+    async def _skip(self, call: CallState) -> bool:
+        """Close the call if the run is out of time, or is not to go on after a failure."""
         reply = self.journal.state.run.reply
-        earlier = reply.calls[: reply.calls.index(call)] if reply else []
-        return any(other.status not in ("ok", None) for other in earlier)
+        earlier = takewhile(lambda other: other is not call, reply.calls if reply else [])
+        failed = self.agent.skip_after_error and any(c.status not in ("ok", None) for c in earlier)
+        if failed and not call.started:
+            await self._close(call, "skipped", Content(prompts.SKIPPED))
+        elif failed or self.journal.seconds_left() == 0:
+            await self.journal.append("result", abandoned(call))
+        return call.status is not None
+
+    async def _close(self, call: CallState, status: CallStatus, content: Content) -> None:
+        await self.journal.append("result", result_record(call, status, content))
+
+    def _context(self, call: CallState) -> Context:
+        key = f"{self.journal.state.run.id}-{call.id}"
+        return Context(self.journal.session, self.journal.user, self.deps, key)
 
 
-async def close(journal: Journal, call: CallState, status: CallStatus, content: Content) -> None:
-    result: Json = {"id": call.id, "name": call.name, "status": status, "text": content.text}
-    if not call.started:  # no `call` record shows what was asked for
-        result["arguments"] = call.arguments
-    await journal.append("result", result | ({"images": content.images} if content.images else {}))
-
-
-async def abandon(journal: Journal, call: CallState) -> None:
-    """Close a call that will not be run, with the truth about how far it got."""
-    if call.started:
-        await close(journal, call, "unknown", Content(prompts.INTERRUPTED))
-    else:
-        await close(journal, call, "skipped", Content(prompts.NOT_STARTED))
+def may_repeat(call: CallState, tool: Tool) -> bool:
+    """Only if the tool was safe to repeat when the call started, and still is."""
+    return call.repeatable and (tool.read_only or tool.idempotent)

@@ -1,32 +1,40 @@
 """One session, held for writing. Every change of state goes through `append`."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import reduce
 
 from plainloop.core.events import Record
-from plainloop.core.state import State, apply
-from plainloop.core.text import Json, clean
+from plainloop.core.state import apply, fold
+from plainloop.core.text import Json, clean, clean_text
 from plainloop.errors import SessionBusy, StoreError, UsageError
-from plainloop.stores.base import LEASE_SECONDS, Lease, Store
+from plainloop.stores.base import LEASE_SECONDS, Lease, Store, no_session
+
+MAX_NAME = 1000  # characters in a session id, a key or a user
 
 
 class Journal:
-    def __init__(self, store: Store, lease: Lease, records: list[Record]) -> None:
-        self._store, self._lease, self._order = store, lease, asyncio.Lock()
+    def __init__(
+        self, store: Store, lease: Lease, user: str | None, session: str, records: list[Record]
+    ) -> None:
+        self.store, self.lease, self.user, self.session = store, lease, user, session
+        self.state = fold(records)
         self.listen: Callable[[Record], None] | None = None
-        self.state = reduce(apply, records, State())
+        self._order = asyncio.Lock()
 
     async def append(self, kind: str, data: Json, *, sync: bool = False) -> None:
         """Store the record, and only then let the state and the listener see it."""
         async with self._order:
             record = Record(self.state.seq + 1, kind, time.time(), clean(data))
-            await self._store.append(self._lease, record, sync=sync)
+            await self.store.append(self.lease, record, sync=sync)
             apply(self.state, record)
         if self.listen:
             self.listen(record)
+
+    async def inbox(self, ids: list[str]) -> dict[str, Json]:
+        return await self.store.inbox(self.user or "", self.session, ids) if ids else {}
 
     def seconds_left(self) -> float | None:
         run = self.state.run
@@ -36,34 +44,28 @@ class Journal:
 
 @asynccontextmanager
 async def hold(
-    store: Store, user: str, session: str, *, create: bool, wait: bool = False
+    store: Store, user: str | None, session: str, *, create: bool = False, wait: bool = False
 ) -> AsyncIterator[Journal]:
     """Hold the session's lease. With `wait`, queue behind an active run instead of failing."""
+    check_names(session=session, user=user)
     # One retry is always made: a stream that was just abandoned needs a moment to let go.
     retried = False
     while True:
         try:
-            lease = await store.acquire(user, session, create=create)
+            lease = await store.acquire(user or "", session, create=create)
             break
         except SessionBusy:
             if retried and not wait:
                 raise
+        await asyncio.sleep(0.1 if retried else 0.02)
         retried = True
-        await asyncio.sleep(0.02)
     heartbeat = asyncio.create_task(_keep(store, lease))
     try:
-        yield Journal(store, lease, await store.read(user, session))
+        yield Journal(store, lease, user, session, await store.read(user or "", session))
     finally:
         heartbeat.cancel()
         with suppress(StoreError):  # it then lapses by itself, and the first error is the news
             await store.release(lease)
-
-
-async def read_state(store: Store, user: str, session: str) -> State:
-    """A session as it stands, without holding it."""
-    if not (records := await store.read(user, session)):
-        raise UsageError(f"There is no session {session!r} in this store.")
-    return reduce(apply, records, State())
 
 
 async def _keep(store: Store, lease: Lease) -> None:
@@ -71,3 +73,24 @@ async def _keep(store: Store, lease: Lease) -> None:
         await asyncio.sleep(LEASE_SECONDS / 3)
         with suppress(StoreError):  # the next append reports it
             await store.renew(lease)
+
+
+async def read(store: Store, user: str | None, session: str) -> list[Record]:
+    """A session as it stands, without holding it."""
+    check_names(session=session, user=user)
+    if not (records := await store.read(user or "", session)):
+        raise no_session(session)
+    return records
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def check_names(**names: str | None) -> None:
+    for what, name in names.items():
+        valid = isinstance(name, str) and len(name) <= MAX_NAME and clean_text(name) == name
+        if not valid and (name is not None or what == "session"):
+            raise UsageError(
+                f"{what} must be valid text of at most {MAX_NAME:,} characters, with no NUL."
+            )

@@ -1,25 +1,23 @@
 """How a run is opened, by a new message or a resume, and how its Result is read back."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from plainloop.core.calls import closing, public_calls, public_pending
 from plainloop.core.events import Content, Record
 from plainloop.core.state import Run
-from plainloop.core.text import Json, clean_text
+from plainloop.core.text import Json, clean
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import ModelError, UsageError
 from plainloop.providers.model import Model
+from plainloop.runtime import inbox
 from plainloop.runtime.blueprint import Blueprint
-from plainloop.runtime.calls import abandon
 from plainloop.runtime.driver import Driver
-from plainloop.runtime.journal import Journal, hold
-from plainloop.stores.base import Store
+from plainloop.runtime.journal import Journal, check_names, hold, new_id
+from plainloop.stores.base import Store, no_session
 from plainloop.typed.content import TooLarge, to_content
-
-MAX_NAME = 1000  # characters in a session id, a key or a user
 
 Input = str | bytes | list[str | bytes]
 Emit = Callable[[Event], None]
@@ -31,92 +29,82 @@ class Turn:
 
     agent: Blueprint
     store: Store
-    name: str | None
-    default_limits: Limits
-    user: str | None
-    deps: Any
-    limits: Limits | None
-    emit: Emit | None = None
+    emit: Emit | None
+    user: str | None = None
+    deps: Any = None
+    limits: Limits | None = None
 
     async def start(
         self, input: Input, session: str | None, key: str | None, require: Iterable[str]
     ) -> Result[Any]:
+        session = new_id() if session is None else session
         check_names(session=session, key=key, user=self.user)
-        content, limits = _message(input), self._checked(self.limits or self.default_limits)
-        require = [require] if isinstance(require, str) else list(require)
-        if unknown := set(require) - set(self.agent.tools):
-            raise UsageError(
-                f"require names tools that this agent lacks: {', '.join(sorted(unknown))}."
-            )
-        session = new_session_id() if session is None else session
+        start: Json = {"run": new_id() + new_id(), "key": key, "agent": self.agent.name}
+        start |= {**vars(_message(input)), "require": self._tools(require), **self._settings(None)}
         earlier = None if key is None else await self.store.claim_key(self.user or "", key, session)
+        known = earlier is not None
         session = session if earlier is None else earlier
 
-        async with hold(
-            self.store, self.user or "", session, create=True, wait=earlier is not None
-        ) as journal:
+        async with hold(self.store, self.user, session, create=True, wait=known) as journal:
             runs = journal.state.runs
             if same := next((run for run in runs if key is not None and run.key == key), None):
-                unfinished = not same.end or same.end.get("reason") in ("model_error", "cancelled")
-                if unfinished and same is runs[-1]:
-                    return await self._carry_on(journal, session)
-                return self._result(same, session)
+                cut_short = not same.end or same.end.get("reason") == "model_error"
+                if cut_short and same is runs[-1]:
+                    return await self._carry_on(journal)
+                return self._result(journal, same)
             if runs:
-                await _settle(journal)
-            start: Json = {
-                "run": os.urandom(12).hex(),
-                "key": key,
-                "agent": self.name,
-                **vars(content),
-            }
-            start |= {"require": require, "limits": vars(limits), "own": self.limits is not None}
-            return await self._drive(journal, session, "start", start)
+                await inbox.record_decisions(journal)
+                for record in closing(runs[-1], "replaced", "A new message took the run's place."):
+                    await journal.append(*record)
+            return await self._drive(journal, "start", start)
 
-    async def resume(self, session: str) -> Result[Any]:
-        check_names(session=session, user=self.user)
-        async with hold(self.store, self.user or "", session, create=False) as journal:
-            if not journal.state.runs:
-                raise UsageError(f"Session {session!r} has no run to resume. Send it a message.")
-            return await self._carry_on(journal, session)
+    async def resume(self, session: str, decisions: dict[str, Json]) -> Result[Any]:
+        if decisions:
+            self.user = await inbox.submit(
+                self.store, self.agent.tools, self.user, session, decisions
+            )
+        async with hold(self.store, self.user, session, wait=bool(decisions)) as journal:
+            if not (runs := journal.state.runs):
+                raise no_session(session)
+            if not decisions or decisions.keys() & runs[-1].undecided.keys():
+                return await self._carry_on(journal)
+            # Another process held the session first. It acted on the decisions, or voided them.
+            if not (run := next((r for r in runs if decisions.keys() <= r.decided), None)):
+                raise inbox.not_pending(" or ".join(decisions))
+            return self._result(journal, run) if run.end else await self._carry_on(journal)
 
-    async def _carry_on(self, journal: Journal, session: str) -> Result[Any]:
+    async def _carry_on(self, journal: Journal) -> Result[Any]:
         run = journal.state.run
-        limits = self._checked(
-            self.limits or (run.limits if run.own_limits else self.default_limits)
-        )
-        end = run.end or {}
-        spent = end.get("reason") in ("steps", "tokens", "cost", "time") and limits == run.limits
-        if end.get("status") == "done" or spent:
-            return self._result(run, session)
-        own = run.own_limits or self.limits is not None
-        return await self._drive(journal, session, "resume", {"limits": vars(limits), "own": own})
+        settings, end = self._settings(run), run.end or {}
+        waiting = end and run.undecided and not await journal.inbox(list(run.undecided))
+        at_a_limit = end.get("reason") in ("steps", "tokens", "cost", "time")
+        if (
+            end.get("status") == "done"
+            or waiting
+            or (at_a_limit and settings["limits"] == vars(run.limits))
+        ):
+            return self._result(journal, run)
+        return await self._drive(journal, "resume", settings)
 
-    async def _drive(self, journal: Journal, session: str, kind: str, opening: Json) -> Result[Any]:
-        def tell(kind: str, data: Any, seq: int | None = None) -> None:
-            if self.emit:
-                self.emit(Event(kind, seq, self.name, data))
-
+    async def _drive(self, journal: Journal, kind: str, opening: Json) -> Result[Any]:
         def journalled(record: Record) -> None:
             if record.type != "end":
-                tell(record.type, record.data, record.seq)
+                # A copy, because the state shares the record's own values.
+                self._tell(record.type, clean(record.data), record.seq)
 
+        agent, listen = self.agent.for_session(journal.state), self._tell if self.emit else None
         journal.listen = journalled if self.emit else None
         await journal.append(kind, opening)
-        driver = Driver(
-            self.agent, journal, session, self.user, self.deps, tell if self.emit else None
-        )
+        run = journal.state.run
         try:
-            await driver.drive()
-        except ModelError as error:
-            error.result = self._result(journal.state.run, session)
+            await Driver(agent, journal, self.deps, listen).drive()
+        except (ModelError, asyncio.CancelledError) as error:
+            if run.end:  # listeners learn how it ended, although the caller gets an exception
+                error.result = self._result(journal, run)  # type: ignore[union-attr]
             raise
-        except asyncio.CancelledError:
-            if journal.state.run.end:
-                self._result(journal.state.run, session)  # for the listener
-            raise
-        return self._result(journal.state.run, session)
+        return self._result(journal, run)
 
-    def _result(self, run: Run, session: str) -> Result[Any]:
+    def _result(self, journal: Journal, run: Run) -> Result[Any]:
         """The Result of a run that has ended, which is also the last event of a stream."""
         end = run.end or {}
         try:
@@ -128,21 +116,35 @@ class Turn:
         result = Result(
             end["status"],
             output,
-            session,
+            journal.session,
             run.usage,
-            run.public_calls(),
-            reason=end.get("reason"),
-            detail=end.get("detail"),
-            warnings=list(run.warnings),
+            public_calls(run),
+            public_pending(run, journal.session, journal.user),
+            end.get("reason"),
+            end.get("detail"),
+            list(run.warnings),
         )
-        if self.emit:
-            self.emit(Event("end", run.end_seq, self.name, result))
+        self._tell("end", result, run.end_seq)
         return result
 
-    def _checked(self, limits: Limits) -> Limits:
+    def _tell(self, kind: str, data: Any, seq: int | None = None) -> None:
+        if self.emit:
+            self.emit(Event(kind, seq, self.agent.name, data))
+
+    def _settings(self, resumed: Run | None) -> Json:
+        """Limits that were given for a run stay with it. Otherwise it follows the agent's."""
+        own = self.limits or (resumed.limits if resumed and resumed.own_limits else None)
+        limits = own or self.agent.limits
         if limits.cost and isinstance(self.agent.model, Model):
-            self.agent.model._rates  # noqa: B018 - raises for an unknown price, before anything is stored
-        return limits
+            _ = self.agent.model._rates  # an unknown price is refused before anything is stored
+        flags = {"flags": self.agent.flags} if self.agent.flags else {}
+        return {"limits": vars(limits), "own": own is not None, **flags}
+
+    def _tools(self, names: Iterable[str]) -> list[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := sorted(set(names) - set(self.agent.tools)):
+            raise UsageError(f"require names tools that this agent lacks: {', '.join(unknown)}.")
+        return names
 
 
 async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[Event]:
@@ -161,15 +163,6 @@ async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def _settle(journal: Journal) -> None:
-    """Close whatever the last run left open, so that a new message can follow."""
-    for call in journal.state.run.open_calls:
-        await abandon(journal, call)
-    if not journal.state.run.end:
-        detail = "The run was interrupted, and a new message took its place."
-        await journal.append("end", {"status": "cancelled", "reason": "replaced", "detail": detail})
-
-
 def _message(input: Input) -> Content:
     parts = input if isinstance(input, list) else [input]
     if not all(isinstance(part, str | bytes) for part in parts):
@@ -181,17 +174,3 @@ def _message(input: Input) -> Content:
     if not whole.text.strip():
         raise UsageError("The input is empty. Say what the agent should do.")
     return whole
-
-
-def new_session_id() -> str:
-    return os.urandom(8).hex()
-
-
-def check_names(**names: str | None) -> None:
-    for what, name in names.items():
-        if name is not None and not (
-            isinstance(name, str) and len(name) <= MAX_NAME and clean_text(name) == name
-        ):
-            raise UsageError(
-                f"{what} must be valid text of at most {MAX_NAME:,} characters, with no NUL."
-            )

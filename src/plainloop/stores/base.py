@@ -1,12 +1,11 @@
-"""What a store must do, and who holds a lease."""
+"""What a store must do."""
 
-import os
-import socket
 from dataclasses import dataclass
-from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from plainloop.core.events import Record
+from plainloop.core.text import Json
+from plainloop.errors import UsageError
 
 LEASE_SECONDS = 30.0
 
@@ -17,6 +16,18 @@ class Lease:
 
     session: int
     number: int
+    holder: str
+
+
+class Row(NamedTuple):
+    """What a list of sessions shows, without reading their journals whole."""
+
+    user: str
+    session: str
+    active: bool
+    updated: float
+    first: Json  # the `start` record that began it
+    end: Json | None  # the `end` of its last run, if that has one
 
 
 class Store(Protocol):
@@ -42,31 +53,25 @@ class Store(Protocol):
     async def claim_key(self, user: str, key: str, session: str) -> str | None:
         """Tie a run key to a session. If it is already tied, return that session instead."""
 
+    async def post(self, user: str, session: str, messages: dict[str, Json]) -> bool:
+        """Leave messages for the session's writer, with no lease. Each id is taken only once.
 
-@cache
-def _machine() -> str:
-    """Containers can share a host name, but a process id means something only in its namespace."""
-    namespace = "/proc/self/ns/pid"
-    return f"{socket.gethostname()}/{os.stat(namespace).st_ino if os.path.exists(namespace) else 0}"
+        Returns False, having left none of them, if any id is already taken.
+        """
+
+    async def inbox(self, user: str, session: str, ids: list[str]) -> dict[str, Json]: ...
+
+    async def waiting(self, user: str | None, approval: str | None) -> list[tuple[str, str]]:
+        """(user, session) of each session that may be waiting for an approval, or for that one."""
+
+    async def rows(self, user: str | None) -> list[Row]:
+        """The sessions, latest first."""
+
+    async def create(self, user: str, session: str, records: list[Record]) -> None:
+        """Make a whole session at once, under a name that is not taken."""
+
+    async def delete(self, lease: Lease) -> None: ...
 
 
-@cache
-def _holder(pid: int) -> str:
-    return f"{_machine()} {pid} {os.urandom(4).hex()}"
-
-
-def this_holder() -> str:
-    return _holder(os.getpid())
-
-
-def is_dead(holder: str) -> bool:
-    """True only for a process of this machine that is known to be gone."""
-    machine, pid, _ = holder.rsplit(" ", 2)
-    if machine != _machine() or holder == this_holder():
-        return False
-    import psutil
-
-    try:
-        return int(pid) == os.getpid() or psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)
+def no_session(session: str) -> UsageError:
+    return UsageError(f"There is no session {session!r} in this store.")

@@ -12,6 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import TypeVar
 
 from plainloop.errors import StoreError
@@ -21,6 +22,10 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"PLNL")
 BUSY_SECONDS = 30.0
+
+# One lock for every store, so that a fork can find them all at rest.
+_lock = threading.Lock()
+_files: weakref.WeakSet["Database"] = weakref.WeakSet()
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another program is keeping it locked.",
@@ -35,9 +40,7 @@ _ADVICE = {
 class Database:
     def __init__(self, path: str | None) -> None:
         self.path = path
-        self._lock = threading.Lock()
-        # By process, because a connection to a file must not be used after a fork.
-        self._connections: dict[int, sqlite3.Connection] = {}
+        self._db: sqlite3.Connection | None = None
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await self._run(work)
@@ -58,37 +61,43 @@ class Database:
 
         return await self._run(transaction)
 
+    async def tidy(self) -> None:
+        """Empty the write-ahead log into the file, unless another process is using it."""
+        await self._run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                with self._lock:
+                with _lock:
                     return work(self._connection())
             except (sqlite3.Error, OSError) as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CANTOPEN) & 0xFF
                 if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     message = f"Cannot use the store {self.path}: {error}. {_ADVICE.get(code, '')}"
                     raise StoreError(message.strip()) from None
             await asyncio.sleep(random.uniform(0.001, 0.01))
 
     def _connection(self) -> sqlite3.Connection:
-        pid = os.getpid() if self.path else 0
-        if pid not in self._connections:
-            if self.path and not os.path.exists(self.path):
-                os.makedirs(os.path.dirname(self.path), exist_ok=True)
-                # SQLite would make it readable by all, and conversations are private.
-                os.close(os.open(self.path, os.O_CREAT, 0o600))
-            db = sqlite3.connect(
-                self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
-            )
-            try:
-                self._migrate(db)
-            except BaseException:
-                db.close()
-                raise
-            self._connections[pid] = db
-            weakref.finalize(self, db.close)
-        return self._connections[pid]
+        if self._db:
+            return self._db
+        if self.path and not os.path.exists(self.path):
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            # SQLite would make it readable by all, and conversations are private.
+            os.close(os.open(self.path, os.O_CREAT, 0o600))
+        db = sqlite3.connect(
+            self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._migrate(db)
+        except BaseException:
+            db.close()
+            raise
+        self._db, self._close = db, weakref.finalize(self, db.close)
+        _watch_forks()
+        if self.path:
+            _files.add(self)
+        return db
 
     def _migrate(self, db: sqlite3.Connection) -> None:
         if self._version(db) < FORMAT_VERSION:
@@ -101,6 +110,7 @@ class Database:
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
 
     def _version(self, db: sqlite3.Connection) -> int:
         """Checked before anything is written, so a file that is not ours stays as it is."""
@@ -116,3 +126,20 @@ class Database:
                 f"up to {FORMAT_VERSION}). Upgrade plainloop."
             )
         return int(version)
+
+
+@cache
+def _watch_forks() -> None:
+    """A child that inherits an open database believes that it holds the parent's locks."""
+
+    def close_files() -> None:
+        _lock.acquire()
+        while _files:
+            database = _files.pop()
+            database._close()
+            database._db = None
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=close_files, after_in_parent=_lock.release, after_in_child=_lock.release
+        )

@@ -20,6 +20,14 @@ MIGRATIONS = [
             data TEXT NOT NULL,
             UNIQUE (session, seq)
         )""",
+        "CREATE INDEX approvals ON events (session, seq) WHERE type = 'approval'",
+        # Rows stay after they are read: a taken id is what makes a second approver lose.
+        """CREATE TABLE inbox (
+            session INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            data TEXT NOT NULL,
+            UNIQUE (session, id)
+        )""",
         """CREATE TABLE run_keys (
             user TEXT NOT NULL,
             key TEXT NOT NULL,

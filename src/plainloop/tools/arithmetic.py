@@ -6,7 +6,9 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from plainloop.tool import tool
 
@@ -17,32 +19,6 @@ MAX_BITS = 10_000  # about 3,000 digits
 _PERCENT = re.compile(r"(\d*\.?\d+)\s*%(?:\s*of\b|(?!\s*[\w(.]))")
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(,\d{3})+(?![\d,])")
 _SIGNS = str.maketrans({"×": "*", "÷": "/", "−": "-", "^": "**"})
-
-
-@tool(read_only=True)
-def calculate(expression: str) -> str:
-    """Work out arithmetic on numbers that you already have.
-
-    Args:
-        expression: Numbers with + - * / // % ** and brackets, or math functions such as sqrt.
-    """
-    from simpleeval import InvalidExpression, SimpleEval
-
-    if len(expression) > MAX_LENGTH:
-        raise ValueError(f"The expression is longer than {MAX_LENGTH} characters.")
-    evaluator = SimpleEval(_OPERATORS, _FUNCTIONS, {"pi": math.pi, "e": math.e, "tau": math.tau})
-    allowed = ast.Expr, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call
-    evaluator.nodes = {node: evaluator.nodes[node] for node in allowed}
-    evaluator.nodes[ast.Constant] = lambda node: _number(node.value)
-    try:
-        tree = ast.parse(_as_python(expression), mode="eval")
-        value = _number(evaluator.eval(expression, previously_parsed=tree.body))
-    except (SyntaxError, InvalidExpression, TypeError, RecursionError, MemoryError):
-        raise ValueError(
-            "That is not arithmetic. Write only numbers, operators and these functions, "
-            f"with no words, dates or units: {', '.join(_FUNCTIONS)}."
-        ) from None
-    return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
 def _as_python(expression: str) -> str:
@@ -90,6 +66,7 @@ _OPERATORS = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
+_NAMES = {"pi": math.pi, "e": math.e}
 _MATH = "sqrt exp log log2 log10 sin cos tan asin acos atan degrees radians floor ceil gcd"
 _FUNCTIONS = {
     **{name: getattr(math, name) for name in _MATH.split()},
@@ -101,3 +78,32 @@ _FUNCTIONS = {
     "factorial": _bounded(math.factorial, lambda n: n),
     "comb": _bounded(math.comb, lambda n, k: min(k, n - k)),
 }
+
+# Offered and not checked: it lets a server's grammar keep a small model from writing words.
+_SHAPE = f"^([-+*/%^().,0-9 ]|{'|'.join([*_FUNCTIONS, *_NAMES])}|of)+$"
+
+
+@tool(read_only=True)
+def calculate(expression: Annotated[str, Field(json_schema_extra={"pattern": _SHAPE})]) -> str:
+    """Work out arithmetic on numbers that you already have.
+
+    Args:
+        expression: Numbers with + - * / // % ** and brackets, or math functions such as sqrt.
+    """
+    from simpleeval import InvalidExpression, SimpleEval
+
+    if len(expression) > MAX_LENGTH:
+        raise ValueError(f"The expression is longer than {MAX_LENGTH} characters.")
+    evaluator = SimpleEval(_OPERATORS, _FUNCTIONS, _NAMES)
+    allowed = ast.Expr, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call
+    evaluator.nodes = {node: evaluator.nodes[node] for node in allowed}
+    evaluator.nodes[ast.Constant] = lambda node: _number(node.value)
+    try:
+        tree = ast.parse(_as_python(expression), mode="eval")
+        value = _number(evaluator.eval(expression, previously_parsed=tree.body))
+    except (SyntaxError, InvalidExpression, TypeError, RecursionError, MemoryError):
+        raise ValueError(
+            "That is not arithmetic. Write only numbers, operators and these functions, "
+            f"with no words, dates or units: {', '.join(_FUNCTIONS)}."
+        ) from None
+    return str(value) if isinstance(value, int) else f"{value:.15g}"

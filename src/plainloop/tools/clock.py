@@ -21,7 +21,8 @@ def get_current_time(timezone: str = "local") -> dict[str, str]:
         "date": now.date().isoformat(),
         "day_of_month": f"{now.day} of {calendar.monthrange(now.year, now.month)[1]}",
         "weekday": calendar.day_name[now.weekday()],
-        "time": now.isoformat(timespec="seconds").partition("T")[2],
+        # With seconds, a model that keeps asking would never be seen to repeat itself.
+        "time": now.isoformat(timespec="minutes").partition("T")[2],
         "timezone": str(now.tzinfo),
     }
 

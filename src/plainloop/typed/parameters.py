@@ -1,5 +1,6 @@
 """A tool's parameters, from its function's signature or from a JSON Schema."""
 
+import copy
 import functools
 import inspect
 import re
@@ -106,7 +107,7 @@ def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
     def validate(arguments: Json) -> Json:
         if problems := [(error.path, error.message) for error in validator.iter_errors(arguments)]:
             raise ValueError(_listed(problems))
-        return arguments
+        return copy.deepcopy(arguments)  # a tool may change them, and the state holds these
 
     parameters = inspect.signature(function).parameters.values()
     return Parameters(

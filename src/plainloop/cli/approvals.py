@@ -1,0 +1,78 @@
+"""Putting a waiting call in front of a person."""
+
+import json
+import shlex
+import sys
+from typing import Any
+
+from plainloop.agent import Agent
+from plainloop.cli.environment import default_store
+from plainloop.cli.terminal import coloured, say, visible
+from plainloop.core.events import CallState
+from plainloop.core.text import Json, parse_json
+from plainloop.core.values import Pending
+from plainloop.runtime.checks import validate
+
+
+def show_pending(pending: Pending) -> str:
+    """All of the arguments, with nothing in them invisible."""
+    owners = {"session": pending.session, "user": pending.user, "agent": pending.agent}
+    where = " · ".join(f"{kind} {name}" for kind, name in owners.items() if name is not None)
+    lines = [f"Approval {pending.id} · {where}"]
+    if pending.in_doubt:
+        lines.append(
+            "IN DOUBT: this call was started before and may have taken effect. Check first."
+        )
+    arguments = json.dumps(pending.arguments, ensure_ascii=False, indent=2)
+    return "\n".join(map(visible, [*lines, *f"{pending.name} {arguments}".split("\n")]))
+
+
+def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
+    options = "" if store == str(default_store()) else f" --store {shlex.quote(str(store))}"
+    options += " --agent FILE.py" * (not flags) + " --base-url URL" * ("base_url" in flags)
+    target = pending.id + options
+    return f"  plainloop approve {target}\n  plainloop deny {target} --reason '...'"
+
+
+def ask(agent: Agent[Any], pending: Pending) -> Json | None:
+    """The person's decision as arguments of `resume`, or None to leave it for later."""
+    say(show_pending(pending))
+    try:
+        while True:
+            match _read("Run it? [y]es, [n]o, [e]dit or [l]ater: ").lower():
+                case "y" | "yes":
+                    return {"approve": [pending.id]}
+                case "n" | "no":
+                    return {"deny": {pending.id: _read("Why not? (optional) ")}}
+                case "e" | "edit" if (edited := _edit(agent, pending)) is not None:
+                    return {"edit": {pending.id: edited}, "reason": _read("Why? (optional) ")}
+                case "l" | "later":
+                    return None
+    except (EOFError, KeyboardInterrupt):
+        say("")
+        return None
+
+
+def _read(question: str) -> str:
+    print(coloured(question, "yellow"), end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()):
+        raise EOFError
+    return line.strip()
+
+
+def _edit(agent: Agent[Any], pending: Pending) -> Json | None:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    prompt: PromptSession[str] = PromptSession("Arguments: ", output=create_output(sys.stderr))
+    text = prompt.prompt(default=visible(json.dumps(pending.arguments, ensure_ascii=False)))
+    try:
+        arguments = {**parse_json(text)}
+    except (ValueError, TypeError):
+        say("That is not a JSON object.", "red")
+        return None
+    checked = validate(agent._blueprint.tools, CallState("", pending.name, arguments, arguments))
+    if isinstance(checked, str):
+        say(checked, "red")
+        return None
+    return arguments

@@ -1,0 +1,69 @@
+"""One run in the terminal: its steps as they happen, any questions, and how it ended."""
+
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import redirect_stdout
+from functools import partial
+from typing import Any
+
+from plainloop.agent import Agent
+from plainloop.cli.approvals import ask, how_to_decide, show_pending
+from plainloop.cli.options import Options
+from plainloop.cli.terminal import answer, as_json, complain, say
+from plainloop.cli.view import View
+from plainloop.core.values import Result
+from plainloop.errors import ModelError, NotPending
+from plainloop.runtime.blocking import block_on
+from plainloop.runtime.turns import Emit
+
+EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "cancelled": 130}
+
+Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
+
+
+def send(
+    agent: Agent[Any], text: str, session: str | None, options: Options, *, json: bool = False
+) -> Result[Any]:
+    limits = options.limits(agent._blueprint.limits)
+    work = partial(agent._start, input=text, session=session, user=options.user, limits=limits)
+    return watch(agent, work, options, json=json)
+
+
+def watch(agent: Agent[Any], work: Work, options: Options, *, json: bool) -> Result[Any]:
+    view = View(animate=not options.debug)
+    result = _follow(work, view)
+    someone_is_there = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
+    while someone_is_there and result.pending and (choice := ask(agent, result.pending[0])):
+        resume = partial(agent._resume, session=result.session, user=result.pending[0].user)
+        try:
+            result = _follow(partial(resume, **choice), view)
+        except NotPending as error:  # someone else was quicker
+            complain(str(error))
+            result = _follow(resume, view)
+
+    if json:
+        answer(as_json(result))
+    elif result.output is not None:
+        answer(result.output if isinstance(result.output, str) else as_json(result.output))
+    for pending in result.pending:
+        if not someone_is_there or pending is not result.pending[0]:
+            say(show_pending(pending))
+        say(how_to_decide(pending, agent._store.location, agent._blueprint.flags))
+    if result.detail:
+        complain(result.detail)
+    if result.usage.steps:
+        view.summary(result)
+    return result
+
+
+def _follow(work: Work, view: View) -> Result[Any]:
+    view.result = None
+    try:
+        with redirect_stdout(sys.stderr):  # what a tool prints is not the answer
+            return block_on(work(view.show))
+    except (ModelError, KeyboardInterrupt):
+        if view.result is None:
+            raise
+        return view.result
+    finally:
+        view.clear()

@@ -1,0 +1,67 @@
+"""What a call's result says, and what is said when it has none."""
+
+from plainloop.core import prompts
+from plainloop.core.events import CallState, CallStatus, Content
+from plainloop.core.state import Run
+from plainloop.core.text import Json, dumps
+from plainloop.core.values import Call, Pending
+
+MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
+
+
+def result_record(call: CallState, status: CallStatus, content: Content) -> Json:
+    text = content.text
+    if call.edit:
+        arguments = dumps(call.arguments)
+        text = prompts.EDITED.format(arguments=arguments, reason=_reason(call.edit)) + text
+    record: Json = {"id": call.id, "name": call.name, "status": status, "text": text}
+    if not call.started:  # no `call` record shows what was asked for
+        record["arguments"] = call.arguments
+    return record | ({"images": content.images} if content.images else {})
+
+
+def abandoned(call: CallState) -> Json:
+    """The result of a call that will not be run: the truth about how far it got."""
+    decision = call.approval and call.approval.decision
+    denial = decision if decision and decision["decision"] == "deny" else None
+    if call.started:
+        again = prompts.NOT_REPEATED.format(reason=_reason(denial)) if denial else ""
+        return result_record(call, "unknown", Content(prompts.INTERRUPTED + again))
+    if denial:
+        return result_record(call, "denied", Content(prompts.DENIED.format(reason=_reason(denial))))
+    text = prompts.VOIDED if call.gated and not decision else prompts.NOT_STARTED
+    return result_record(call, "skipped", Content(text))
+
+
+def closing(run: Run, reason: str, detail: str) -> list[tuple[str, Json]]:
+    """The records that close whatever a run left open, so that anything can follow it."""
+    records = [("result", abandoned(call)) for call in run.open_calls]
+    if run.is_unfinished:
+        records.append(("end", {"status": "cancelled", "reason": reason, "detail": detail}))
+    return records
+
+
+def refused_before(run: Run, call: CallState) -> bool:
+    return call.key in run.refused or run.denials[call.name] >= MAX_DENIALS
+
+
+def public_calls(run: Run) -> list[Call]:
+    def public(call: CallState) -> Call:
+        if call.status:
+            return Call(call.id, call.name, call.arguments, call.status, call.result.text)
+        status: CallStatus = "pending" if run.undecided else abandoned(call)["status"]
+        return Call(call.id, call.name, call.arguments, status, None)
+
+    return [public(call) for call in run.calls]
+
+
+def public_pending(run: Run, session: str, user: str | None) -> list[Pending]:
+    return [
+        Pending(id, call.name, call.arguments, run.agent, call.approval.in_doubt, session, user)
+        for id, call in run.undecided.items()
+        if call.approval
+    ]
+
+
+def _reason(decision: Json) -> str:
+    return prompts.REASON.format(reason=decision["reason"]) if decision.get("reason") else ""

@@ -1,0 +1,1 @@
+"""Reading journals after the fact: timelines, requests, copies and replay."""

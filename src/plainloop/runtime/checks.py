@@ -1,0 +1,66 @@
+"""What must be true of a call before it runs: valid arguments, and perhaps a person's approval."""
+
+import inspect
+import logging
+from dataclasses import dataclass
+
+from plainloop.core import prompts
+from plainloop.core.events import CallState
+from plainloop.core.text import Json, shorten
+from plainloop.tool import Tool
+from plainloop.typed.context import Context
+from plainloop.typed.parameters import explain
+from plainloop.typed.schema import unwrap
+
+log = logging.getLogger("plainloop.tools")
+
+
+@dataclass
+class Valid:
+    call: CallState
+    tool: Tool
+    arguments: Json
+    keywords: Json  # the arguments as the function takes them
+
+
+def validate(tools: dict[str, Tool], call: CallState) -> Valid | str:
+    """The call ready to run, or what the model should be told."""
+    if not (tool := tools.get(call.name)):
+        names = ", ".join(tools) or "none"
+        return prompts.NO_SUCH_TOOL.format(name=shorten(call.name, 80), names=names)
+    if call.problem:
+        return call.problem
+    try:
+        arguments = unwrap(call.arguments, tool.parameters, tool.parameters)
+        return Valid(call, tool, arguments, tool._parameters.validate(arguments))
+    except Exception as error:  # the user's validators can raise anything
+        names = ", ".join(tool.parameters["properties"]) or "none"
+        return prompts.BAD_ARGUMENTS.format(detail=f"{explain(error)} Parameters: {names}.")
+
+
+async def needs_approval(valid: Valid, context: Context) -> bool:
+    """A rule takes the arguments that it names, or all of them in one mapping."""
+    tool, rule = valid.tool, valid.tool.approval
+    if not callable(rule):
+        return bool(rule)
+    known = tool.parameters["properties"]
+    parameters = inspect.signature(tool.function).parameters.values()
+    defaults = {
+        p.name: p.default for p in parameters if p.name in known and p.default is not p.empty
+    }
+    arguments = defaults | valid.keywords
+    offered = arguments | dict.fromkeys(tool._parameters.context, context)
+    try:
+        wanted = list(inspect.signature(rule).parameters.values())
+        if any(p.kind is p.VAR_KEYWORD for p in wanted):
+            verdict = rule(**offered)
+        elif len(wanted) == 1 and wanted[0].name not in offered.keys() | known.keys():
+            verdict = rule(arguments)
+        else:
+            verdict = rule(**{p.name: offered[p.name] for p in wanted if p.name in offered})
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+    except Exception:
+        log.warning(
+            "The approval rule of %s failed, so a person is asked.", tool.name, exc_info=True
+        )
+        return True

@@ -1,0 +1,153 @@
+"""Decisions and cancels. Any process may post them; the lease's holder puts them in the journal."""
+
+import asyncio
+import getpass
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from plainloop.core.calls import public_pending
+from plainloop.core.state import Run, fold
+from plainloop.core.text import Json, clean, dumps, parse_json
+from plainloop.core.values import Pending
+from plainloop.errors import NotPending, StoreError, UsageError
+from plainloop.runtime.checks import validate
+from plainloop.runtime.journal import Journal, check_names, hold, read
+from plainloop.stores.base import Store
+from plainloop.tool import Tool
+
+POLL_SECONDS = 0.25
+
+
+def decisions(
+    approve: Iterable[str] = (),
+    deny: Mapping[str, str] | None = None,
+    edit: Mapping[str, Mapping[str, Any]] | None = None,
+    reason: str | None = None,
+    by: str | None = None,
+) -> dict[str, Json]:
+    """The arguments of `resume`, as a `decision` record for each id."""
+    if not all(isinstance(given, Mapping | None) for given in (deny, edit)):
+        raise UsageError("deny and edit are mappings: deny={id: reason}, edit={id: arguments}.")
+    approval = {"decision": "approve", "reason": reason}
+    chosen: dict[str, Json] = dict.fromkeys(
+        [approve] if isinstance(approve, str) else approve, approval
+    )
+    chosen |= {id: {**approval, "arguments": _as_json(new)} for id, new in (edit or {}).items()}
+    if both := chosen.keys() & (deny or {}):
+        raise UsageError(f"{both.pop()} cannot be both approved and denied.")
+    chosen |= {
+        id: {"decision": "deny", "reason": why and str(why)} for id, why in (deny or {}).items()
+    }
+    for id in chosen:
+        check_names(**{"An approval's id": id})
+    return {id: clean({"id": id, **data, **_signature(by)}) for id, data in chosen.items()}
+
+
+def _as_json(arguments: Mapping[str, Any]) -> Json:
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return dict(parse_json(dumps(to_jsonable_python({**arguments}))))
+    except (TypeError, ValueError):
+        raise UsageError("Edited arguments must be one JSON object.") from None
+
+
+def _signature(by: str | None) -> Json:
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user can have no name
+            by = getpass.getuser()
+    return {"by": str(by or "unknown"), "at": time.time()}
+
+
+async def pending(store: Store, user: str | None = None, id: str | None = None) -> list[Pending]:
+    """The approvals that nobody has decided: everyone's or one user's, all or the one named."""
+    check_names(user=user, id=id)
+    found = []
+    for owner, session in await store.waiting(user, id):
+        if state := fold(await store.read(owner, session)).runs:  # it may just have been deleted
+            decided = await store.inbox(owner, session, list(state[-1].undecided))
+            asked = public_pending(state[-1], session, owner or None)
+            found += [item for item in asked if item.id not in decided and id in (None, item.id)]
+    return found
+
+
+def not_pending(id: str) -> NotPending:
+    return NotPending(
+        f"Approval {id} is not pending: it is already decided, void or unknown. "
+        "Nothing was changed."
+    )
+
+
+async def submit(
+    store: Store, tools: dict[str, Tool], user: str | None, session: str, chosen: dict[str, Json]
+) -> str | None:
+    """Post the decisions, all or none, and return the user whose session it is.
+
+    With no user given, the approval's id is enough to find them.
+    """
+    first = next(iter(chosen))
+    owners = [item.user for item in await pending(store, user, first) if item.session == session]
+    if not owners:
+        raise not_pending(first)
+    undecided = fold(await read(store, owners[0], session)).run.undecided
+    for id, decision in chosen.items():
+        if not (call := undecided.get(id)):
+            raise not_pending(id)
+        if decision["decision"] == "deny":
+            continue
+        if call.name not in tools:
+            raise UsageError(
+                f"This agent has no tool {call.name}. Approve with the agent that asked."
+            )
+        if "arguments" in decision:
+            valid = validate(tools, replace(call, arguments=decision["arguments"]))
+            if isinstance(valid, str):
+                raise UsageError(f"{valid} The call still waits.")
+    if not await store.post(owners[0] or "", session, chosen):
+        raise not_pending(" or ".join(chosen))
+    return owners[0]
+
+
+async def record_decisions(journal: Journal) -> None:
+    for decision in (await journal.inbox(list(journal.state.run.undecided))).values():
+        await journal.append("decision", decision)
+
+
+def _cancel_id(run: Run) -> str:
+    """It names one stretch of work, so it can never stop a later resume."""
+    return f"cancel-{run.opened}"
+
+
+def cancelled(signature: Json) -> Json:
+    return {
+        "status": "cancelled",
+        "reason": "cancelled",
+        "detail": "The run was cancelled.",
+        **signature,
+    }
+
+
+async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
+    seen = fold(await read(store, user, session)).run
+    if not seen.is_unfinished:
+        return False
+    await store.post(user or "", session, {_cancel_id(seen): (signature := clean(_signature(by)))})
+    async with hold(store, user, session, wait=True) as journal:
+        run = journal.state.run
+        if run.id == seen.id and run.is_unfinished:  # no process was working on it
+            await journal.append("end", cancelled(signature))
+        return any(
+            r.id == seen.id and r.end and r.end["status"] == "cancelled" for r in journal.state.runs
+        )
+
+
+async def until_cancelled(journal: Journal) -> Json:
+    """Returns who cancelled the run, when someone does."""
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        with suppress(StoreError):  # the next append reports it
+            for signature in (await journal.inbox([_cancel_id(journal.state.run)])).values():
+                return signature

@@ -1,0 +1,158 @@
+"""Sessions: everything in a store, to be looked at and copied without a model or a key."""
+
+import builtins
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from plainloop.core.events import Record
+from plainloop.core.text import Json
+from plainloop.core.values import Pending
+from plainloop.inspection import copies
+from plainloop.inspection.replay import Difference, replay
+from plainloop.inspection.requests import difference, rebuild
+from plainloop.inspection.timeline import timeline
+from plainloop.providers.model import Model
+from plainloop.runtime import inbox
+from plainloop.runtime.blocking import block_on
+from plainloop.runtime.blueprint import Blueprint
+from plainloop.runtime.journal import check_names, hold, new_id, read
+from plainloop.stores import open_store
+from plainloop.stores.base import Store
+
+
+class _Agent(Protocol):
+    _blueprint: Blueprint
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    """`status` is its last run's, or `running` or `interrupted`. `updated` is a Unix time."""
+
+    id: str
+    user: str | None
+    agent: str | None
+    status: str
+    updated: float
+    title: str
+
+
+class Sessions:
+    """The sessions in a SQLite file, or as `agent.sessions`, those in an agent's store.
+
+    Every method blocks. From async code, call it through `asyncio.to_thread`.
+    """
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        self._store = open_store(store)
+
+    @classmethod
+    def _of(cls, store: Store) -> Self:
+        sessions = cls.__new__(cls)
+        sessions._store = store
+        return sessions
+
+    def list(self, *, user: str | None = None) -> builtins.list[SessionInfo]:
+        """The latest first. With no user, everyone's."""
+        check_names(user=user)
+        found = []
+        for row in block_on(self._store.rows(user)):
+            status = row.end["status"] if row.end else "running" if row.active else "interrupted"
+            agent, title = row.first["agent"], row.first["text"]
+            found.append(
+                SessionInfo(row.session, row.user or None, agent, status, row.updated, title)
+            )
+        return found
+
+    def pending(self, *, user: str | None = None) -> builtins.list[Pending]:
+        """The calls that wait for a person, oldest first. With no user, everyone's."""
+        return block_on(inbox.pending(self._store, user))
+
+    def records(self, session: str, *, user: str | None = None) -> builtins.list[Json]:
+        """The journal: each record's `seq`, `type`, `time` and `data`."""
+        return [record._asdict() for record in self._read(session, user)]
+
+    def show(self, session: str, *, user: str | None = None, full: bool = False) -> str:
+        """A timeline, with the tokens, cost and duration of each step."""
+        return timeline(self._read(session, user), full=full)
+
+    def request(self, session: str, number: int, *, user: str | None = None) -> bytes:
+        """The exact body of a request, counting from 1. It warns if the hash says otherwise."""
+        body, warning = rebuild(self._read(session, user), number)
+        if warning:
+            warnings.warn(warning, stacklevel=2)
+        return body
+
+    def diff(self, session: str, number: int, *, user: str | None = None) -> str:
+        """What a request changed since the one before."""
+        after = self.request(session, number, user=user)
+        return difference(
+            self.request(session, number - 1, user=user) if number > 1 else b"{}", after
+        )
+
+    def fork(
+        self,
+        session: str,
+        *,
+        step: int | None = None,
+        to: str | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        user: str | None = None,
+    ) -> str:
+        """Copy a session up to a step, and return the copy's id. Nothing runs until it is resumed.
+
+        `model` (a spec) and `instructions` replace those of whichever agent carries the copy on.
+        """
+        records = self._read(session, user)
+        records = records if step is None else copies.up_to_step(records, step)
+        given = {"model": model and Model(model).spec, "instructions": instructions}
+        overrides = {name: value for name, value in given.items() if value is not None}
+        copy = copies.branch(records, session, overrides, imported=False)
+        return self._create(new_id() if to is None else to, user, copy)
+
+    def export(self, session: str, *, user: str | None = None) -> str:
+        """The session as JSON Lines."""
+        return copies.export(self._read(session, user), session, user)
+
+    def import_file(
+        self, path: str | os.PathLike[str], *, to: str | None = None, user: str | None = None
+    ) -> str:
+        """Add an exported session, under its own id and user unless others are given."""
+        header, records = copies.read_export(path)
+        source = str(header.get("session"))
+        copy = copies.branch(records, source, {}, imported=True)
+        return self._create(
+            source if to is None else to, header.get("user") if user is None else user, copy
+        )
+
+    def replay(
+        self, session: str, agent: _Agent, *, user: str | None = None, deps: Any = None
+    ) -> Difference | None:
+        """The first request that this agent would send differently, or None. Nothing is run."""
+        return block_on(replay(agent._blueprint, self._read(session, user), session, user, deps))
+
+    def delete(self, session: str, *, user: str | None = None) -> None:
+        """Erase a session that has no active run."""
+
+        async def work() -> None:
+            async with hold(self._store, user, session) as journal:
+                await self._store.delete(journal.lease)
+
+        block_on(work())
+
+    def _read(self, session: str, user: str | None) -> builtins.list[Record]:
+        return block_on(read(self._store, user, session))
+
+    def _create(self, session: str, user: str | None, records: builtins.list[Record]) -> str:
+        check_names(session=session, user=user)
+        block_on(self._store.create(user or "", session, records))
+        return session
+
+
+def replay_file(agent: _Agent, path: str | os.PathLike[str], deps: Any = None) -> Difference | None:
+    header, records = copies.read_export(path)
+    return block_on(
+        replay(agent._blueprint, records, str(header.get("session")), header.get("user"), deps)
+    )

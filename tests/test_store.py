@@ -1,0 +1,202 @@
+"""Stores that are full, read-only, foreign, newer, or from an earlier release."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.replies import use
+from support.samples import add, records, statuses
+from support.shop import effects, log, refund
+
+from plainloop import Agent, Limits, Sessions, StoreError, UsageError
+from plainloop.testing import ScriptedModel, call
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+def newer(path):
+    Agent(ScriptedModel("Hi"), store=path).run_sync("Go")
+    sql(path, "PRAGMA user_version = 99")
+    sql(path, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda path: path.write_text("my notes\n" * 200), "not a database"),
+        (lambda path: sql(path, "CREATE TABLE sessions (id)"), "another program's database"),
+        (newer, "newer plainloop"),
+    ],
+)
+def test_a_file_that_is_not_ours_to_write_is_named_and_left_as_it_is(store, make, said):
+    make(store)
+    before = store.read_bytes()
+    for attempt in (
+        lambda: Agent(ScriptedModel(), store=store).run_sync("Go"),
+        Sessions(store).list,
+    ):
+        with pytest.raises(StoreError, match=said):
+            attempt()
+    assert store.read_bytes() == before
+
+
+def test_a_folder_or_a_url_is_not_a_store(tmp_path):
+    with pytest.raises(StoreError, match="Check that it is a file"):
+        Agent(ScriptedModel(), store=tmp_path).run_sync("Go")
+    with pytest.raises(UsageError, match="path of a SQLite file") as raised:
+        Agent(ScriptedModel(), store="postgresql://me:secret@localhost/db")
+    assert "secret" not in str(raised.value)
+
+
+RESTRICTED = """
+import os, resource, sys, plainloop, plainloop.testing as t
+def write(n: int):
+    print("ran", n)
+    return "x" * 3000
+def agent(store, *replies):
+    return plainloop.Agent(t.ScriptedModel(*replies), tools=[write], store=store)
+agent(None, t.call("write", n=0), "Loads what the rest needs").run_sync("Go")
+{restrict}
+try:
+    agent(sys.argv[1], *[t.call("write", n=n) for n in range(1, 40)]).run_sync("Go", session="s")
+except plainloop.StoreError as error:
+    print(error)
+{then}
+"""
+
+
+def restricted(store, restrict, then=""):
+    program = RESTRICTED.format(restrict=restrict, then=then)
+    done = subprocess.run([sys.executable, "-c", program, store], capture_output=True, text=True)
+    assert done.stderr == ""
+    return done.stdout.splitlines()[1:]
+
+
+@pytest.mark.parametrize("room", range(100_000, 160_000, 9000))
+def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(store, room):
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, ({}, resource.RLIM_INFINITY))"
+    resume = 'print(agent(sys.argv[1], "Done").resume_sync("s").output)'
+    lines = restricted(store, limit.format(room), f"{limit.format(-1)}\n{resume}")
+    ran = [line for line in lines if line.startswith("ran")]
+    assert any("has space, then resume" in line for line in lines) and lines[-1] == "Done"
+    assert len(ran) == len(set(ran)) > 0
+    assert len(ran) <= [kind for kind, _ in records(store)].count("call")
+    assert sql(store, "PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_read_only_folder_gets_a_clear_error(exists):
+    with tempfile.TemporaryDirectory() as folder:  # unlike tmp_path, other users can reach it
+        store = Path(folder, "a.db")
+        if exists:
+            shutil.copy(FIXTURES / "format-1.db", store)
+            store.chmod(0o444)
+        os.chmod(folder, 0o555)
+        (line,) = restricted(store, "os.getuid() or os.setuid(65534)")  # root can write anywhere
+        assert "Cannot use the store" in line and "can write" in line
+        assert not exists or store.read_bytes() == (FIXTURES / "format-1.db").read_bytes()
+
+
+async def test_no_write_lock_is_held_during_a_model_or_tool_call(provider, store):
+    def write_elsewhere(request=None):
+        with closing(sqlite3.connect(store, timeout=0)) as db:
+            db.execute("BEGIN IMMEDIATE")
+        return "Free"
+
+    provider.script(use("write_elsewhere"), write_elsewhere)
+    result = await Agent(provider.model(), tools=[write_elsewhere], store=store).run("Go")
+    assert result.output == result.calls[0].result == "Free"
+
+
+def test_a_call_is_committed_before_it_runs_and_synced_unless_it_is_repeatable(store):
+    def peek():
+        return [kind for kind, _ in records(store)][-2:]
+
+    agent, statements = (
+        Agent(
+            ScriptedModel(call("add", a=1, b=1), call("peek"), "Done"),
+            tools=[add, peek],
+            store=store,
+        ),
+        [],
+    )
+    agent.sessions.list()
+    agent._store._db._db.set_trace_callback(statements.append)
+    assert agent.run_sync("Go").calls[1].result == '["reply", "call"]'
+    synced = [statements[n + 2] for n, text in enumerate(statements) if text.endswith("= FULL")]
+    assert len(synced) == 1 and "'call'" in synced[0] and "peek" in synced[0]
+
+
+def test_storage_grows_with_the_new_content_only(tmp_path):
+    def size(steps):
+        def page(n: int):
+            return f"{n:>1024}"
+
+        (folder := tmp_path / str(steps)).mkdir()
+        model = ScriptedModel(*[call("page", n=n) for n in range(steps - 1)], "Done")
+        agent = Agent(model, tools=[page], store=folder / "a.db", limits=Limits(steps=None))
+        assert agent.run_sync("Go").status == "done"
+        return sum(file.stat().st_size for file in folder.iterdir())
+
+    small = size(200)
+    assert small < 600_000 and size(400) < 2.1 * small
+
+
+def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):
+    shutil.copy(FIXTURES / "format-1.db", store)
+    assert sql(store, "PRAGMA user_version") == [(1,)]
+    sessions = Sessions(store)
+    assert {info.id: (info.status, info.user) for info in sessions.list()} == {
+        "anthropic": ("done", None),
+        "chat": ("done", None),
+        "responses": ("done", None),
+        "json": ("done", None),
+        "fork": ("cancelled", None),
+        "waiting": ("waiting", "ann"),
+    }
+    for info in sessions.list():
+        journal = sessions.records(info.id, user=info.user)
+        for number in range(1, 1 + sum(record["type"] == "request" for record in journal)):
+            assert sessions.request(info.id, number, user=info.user)  # it warns if the hash differs
+        assert "total" in sessions.show(info.id, user=info.user)
+    kinds = {kind for kind, _ in records(store)}
+    assert kinds == {
+        "start",
+        "setup",
+        "request",
+        "discarded",
+        "break",
+        "reply",
+        "warning",
+        "approval",
+        "decision",
+        "call",
+        "result",
+        "note",
+        "end",
+        "resume",
+        "fork",
+    }
+
+    provider.script(otherwise="Carried on")
+    agent = Agent(provider.model(), tools=[add, log, refund], store=store)
+    result = agent.resume_sync("waiting", approve=[sessions.pending()[0].id])
+    assert (result.output, statuses(result), effects()) == (
+        "Carried on",
+        ["ok"],
+        ["refund ann 5 ann"],
+    )
+    assert agent.run_sync("Again", key="first").session == "anthropic"
+    assert sessions.import_file(FIXTURES / "format-1.jsonl", to="imported") == "imported"
+    assert agent.run_sync("More", session="imported").output == "Carried on"
