@@ -1,5 +1,6 @@
 """What the loop costs with its journal on disk: `make bench`."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -46,6 +47,7 @@ def storage(url):
 
 
 def main():
+    compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
         [sys.executable, HERE / "server.py"], stdout=subprocess.PIPE, text=True
     ) as server:

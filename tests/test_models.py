@@ -3,12 +3,16 @@
 import json
 
 import pytest
+from genai_prices import Usage as PricedUsage
+from genai_prices import calc_price
+from genai_prices.data import providers
 from support.replies import Say, sse, use
 from support.samples import PNG, add, statuses
 from support.sdk_types import fits_sdk
 from support.server import Raw
 
 from plainloop import Agent, Limits, Model, ModelError, Usage, UsageError
+from plainloop.providers.prices import listed
 
 
 @pytest.mark.parametrize(
@@ -251,3 +255,22 @@ async def test_two_streamed_calls_stay_two_however_they_are_labelled(provider, d
 def test_a_model_that_cannot_work_is_refused_at_once(spec, options, said):
     with pytest.raises(UsageError, match=said):
         Model(spec, **options)
+
+
+@pytest.mark.parametrize("size", [5000, 200_000, 200_001, 900_000])
+def test_our_sums_agree_with_genai_prices_for_every_model_of_the_main_vendors(size):
+    usage = {
+        "input_tokens": size,
+        "output_tokens": 70,
+        "cache_read_tokens": 900,
+        "cache_write_tokens": 50,
+    }
+    vendors = ("anthropic", "openai", "deepseek", "zai", "moonshotai", "google", "groq", "mistral")
+    compared = 0
+    for vendor in (provider for provider in providers if provider.id in vendors):
+        for model in vendor.models:
+            if (ours := listed(vendor.id, model.id)(usage)) is not None:
+                theirs = calc_price(PricedUsage(**usage), model.id, provider_id=vendor.id)
+                assert ours == pytest.approx(float(theirs.total_price)), model.id
+                compared += 1
+    assert compared > 100

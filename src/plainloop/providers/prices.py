@@ -1,19 +1,27 @@
 """What tokens cost, in USD."""
 
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import cache
+from typing import TYPE_CHECKING
 
 from plainloop.core.text import Json
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_KINDS = "input", "output", "cache_read", "cache_write"
 
 # From a usage record to its cost, or to None when the price is unknown.
 Price = Callable[[Json], float | None]
 
 
 def fixed(per_million: Mapping[str, float]) -> Price:
-    names = {"input", "output", "cache_read", "cache_write"}
-    if not isinstance(per_million, Mapping) or not {"input", "output"} <= set(per_million) <= names:
+    if not isinstance(per_million, Mapping) or not {"input", "output"} <= set(per_million) <= set(
+        _KINDS
+    ):
         raise UsageError(
             'A price is USD per million tokens, as in {"input": 3, "output": 15}, '
             'with "cache_read" and "cache_write" if they differ from "input".'
@@ -21,29 +29,43 @@ def fixed(per_million: Mapping[str, float]) -> Price:
     for name, value in per_million.items():
         if value != 0:
             check_positive(f"The {name} price", value)
-    rates = {name: per_million.get(name, per_million["input"]) for name in sorted(names)}
-
-    def price(usage: Json) -> float:
-        counts = {name: usage.get(f"{name}_tokens", 0) for name in rates}
-        counts["input"] -= counts["cache_read"] + counts["cache_write"]
-        return float(sum(counts[name] * rate for name, rate in rates.items())) / 1e6
-
-    return price
+    rates = dict(per_million)
+    return lambda usage: _cost(usage, rates)
 
 
 def listed(provider: str | None, model: str) -> Price:
     """From the table that ships with genai-prices, which is loaded at the first use."""
 
-    @cache
-    def known() -> bool:
-        return bool(provider) and lookup({"input_tokens": 1}) is not None
-
-    def lookup(usage: Json) -> float | None:
-        from genai_prices import Usage, calc_price
-
-        try:
-            return float(calc_price(Usage(**usage), model, provider_id=provider).total_price)
-        except (LookupError, ValueError):
+    def price(usage: Json) -> float | None:
+        # The rates are read off its entry, since its `calc_price` would be a tenth of a step.
+        if not provider or not (entry := _entry(provider, model)):
             return None
+        prices, rates = vars(entry.get_prices(datetime.now(UTC))), {}
+        for name in _KINDS:
+            if (rate := prices.get(f"{name}_mtok")) is not None:
+                reached = [
+                    t.price for t in getattr(rate, "tiers", ()) if usage["input_tokens"] > t.start
+                ]
+                rates[name] = float(reached[-1] if reached else getattr(rate, "base", rate))
+        return _cost(usage, {"output": 0.0, **rates}) if "input" in rates else None
 
-    return lambda usage: lookup(usage) if known() else None
+    return price
+
+
+@cache
+def _entry(provider: str, model: str) -> "ModelInfo | None":
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(input_tokens=1), model, provider_id=provider).model
+    except (LookupError, ValueError):
+        return None
+
+
+def _cost(usage: Json, per_million: dict[str, float]) -> float:
+    counts = {name: usage.get(f"{name}_tokens", 0) for name in _KINDS}
+    counts["input"] = max(0, counts["input"] - counts["cache_read"] - counts["cache_write"])
+    return (
+        float(sum(counts[name] * per_million.get(name, per_million["input"]) for name in _KINDS))
+        / 1e6
+    )

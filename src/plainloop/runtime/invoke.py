@@ -3,14 +3,19 @@
 import asyncio
 import contextvars
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from queue import SimpleQueue
 from typing import Any
 
 from plainloop.core.events import Content
 from plainloop.core.text import Json
 from plainloop.typed.content import to_content
+
+IDLE_THREADS = 8  # kept for the next calls; busy ones are not limited
 
 
 async def invoke(
@@ -51,21 +56,49 @@ def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:
 
 
 def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    """A daemon thread, because Python waits for a pool's threads before it exits."""
-    loop = asyncio.get_running_loop()
+    loop, variables = asyncio.get_running_loop(), contextvars.copy_context()
     future = loop.create_future()
 
     def deliver(value: Any) -> None:
         if not future.done():
             future.set_result(value)
 
-    def work() -> None:
+    def work(free: Callable[[], None]) -> None:
         try:
-            value = call()
+            value = variables.run(call)
         except BaseException as error:
             value = error
+        free()
         with suppress(RuntimeError):  # the loop has closed, and nobody wants a late result
             loop.call_soon_threadsafe(deliver, value)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    idle = _idle(os.getpid())
+    try:
+        jobs = idle.pop()
+    except IndexError:
+        jobs = SimpleQueue()
+        threading.Thread(
+            target=_serve, args=[jobs, idle], name="plainloop-tool", daemon=True
+        ).start()
+    jobs.put(work)
     return future
+
+
+@cache
+def _idle(pid: int) -> list[SimpleQueue[Any]]:
+    """The queues of threads with nothing to do. Threads do not survive a fork."""
+    return []
+
+
+def _serve(jobs: SimpleQueue[Any], idle: list[SimpleQueue[Any]]) -> None:
+    """Not a ThreadPoolExecutor: hung tools would fill it, and keep Python from exiting."""
+
+    def free() -> None:
+        if len(idle) < IDLE_THREADS:
+            idle.append(jobs)
+        else:
+            jobs.put(None)
+
+    while job := jobs.get():
+        job(free)
+        del job  # it holds the call's arguments

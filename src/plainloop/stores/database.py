@@ -42,9 +42,6 @@ class Database:
         self.path = path
         self._db: sqlite3.Connection | None = None
 
-    async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await self._run(work)
-
     async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Do the work in one transaction."""
 
@@ -59,13 +56,14 @@ class Database:
                 if sync:
                     db.execute("PRAGMA synchronous = NORMAL")
 
-        return await self._run(transaction)
+        return await self.run(transaction)
 
     async def tidy(self) -> None:
         """Empty the write-ahead log into the file, unless another process is using it."""
-        await self._run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+        await self.run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do the work with each statement committed by itself."""
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:

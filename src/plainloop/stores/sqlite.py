@@ -152,10 +152,13 @@ class SQLiteStore:
         await self._db.tidy()  # the log still holds copies
 
     async def _select(self, query: str, *values: object) -> list[Any]:
-        return await self._db.read(lambda db: db.execute(query, values).fetchall())
+        return await self._db.run(lambda db: db.execute(query, values).fetchall())
 
     async def _change(self, query: str, *values: object, sync: bool = False) -> int:
-        return await self._db.write(lambda db: db.execute(query, values).rowcount, sync=sync)
+        def work(db: Connection) -> int:
+            return db.execute(query, values).rowcount
+
+        return await (self._db.write(work, sync=True) if sync else self._db.run(work))
 
 
 def _add_session(db: Connection, user: str, session: str) -> int:
