@@ -9,8 +9,10 @@ export TASK
 demo: .venv/.local
 	@$(BIN)/plainloop run "$$TASK" </dev/null
 
+# Compiled first, because the tests start hundreds of processes.
 test: .venv/.dev
-	$(BIN)/pytest
+	@$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -303,3 +303,60 @@ def test_eight_processes_approving_at_once_run_it_once(served, cli):
     outcomes = sorted(approver.communicate(timeout=60)[0] for approver in approvers)
     assert outcomes == ["done\n"] + ["not pending\n"] * 7
     assert effects() == ["refund ann 5 None"]
+
+
+async def test_a_rule_sees_what_the_calls_before_it_did(provider, agent):
+    capped = tool(refund.function, approval=lambda: len(effects()) >= 1)
+    provider.script([use("refund", to=name) for name in ("ann", "bo", "cy")])
+    result = await agent(tools=[capped]).run("Go")
+    assert (statuses(result), len(result.pending), len(effects())) == (
+        ["ok", "pending", "pending"],
+        2,
+        1,
+    )
+
+
+def test_a_rule_with_a_misspelt_parameter_is_refused():
+    with pytest.raises(UsageError, match="takes 'recipient'"):
+        tool(refund.function, approval=lambda recipient: "@" in recipient)
+
+
+async def test_a_rule_that_hangs_asks_a_person(provider, agent):
+    provider.script(use("refund", to="ann"))
+    hanging = tool(refund.function, approval=lambda: asyncio.sleep(600), timeout=0.05)
+    assert (await agent(tools=[hanging]).run("Go")).status == "waiting"
+
+
+async def test_a_cancel_also_voids_an_approval_that_was_not_yet_spent(provider, agent):
+    provider.script([use("refund", to=name) for name in ("ann", "bo", "cy")])
+    ann, bo, _ = (await agent().run("Go", session="s")).pending
+    await agent().resume("s", approve=[ann.id], deny={bo.id: "No"})
+    await agent().cancel("s")
+    assert [item.arguments["to"] for item in (await agent().resume("s")).pending] == ["ann", "cy"]
+
+
+async def test_a_cancel_that_came_as_the_run_began_to_wait_still_holds(provider, agent):
+    cancels = []
+
+    async def rule():
+        cancels.append(asyncio.create_task(agent().cancel("s")))
+        await asyncio.sleep(0.05)
+        return True
+
+    provider.script(use("refund", to="ann"))
+    gated = agent(tools=[tool(refund.function, approval=rule)])
+    result = await gated.run("Go", session="s")
+    with pytest.raises(NotPending):
+        await gated.resume("s", approve=[item.id for item in result.pending] or ["void"])
+    assert await cancels[0] and effects() == []
+
+
+async def test_a_resume_that_is_refused_spends_no_approval(provider, agent):
+    provider.script(use("refund", to="ann"))
+    (pending,) = (await agent().run("Go", session="s", limits=Limits(cost=1))).pending
+    with pytest.raises(UsageError, match="needs a price"):
+        await agent("qwen").resume("s", approve=[pending.id])
+    for wrong in ([pending], True):
+        with pytest.raises(UsageError, match="list of ids"):
+            await agent().resume("s", approve=wrong)
+    assert agent().sessions.pending() == [pending]

@@ -66,7 +66,7 @@ def test_anything_but_arithmetic_is_refused(expression):
 
 
 @pytest.mark.parametrize(
-    "zone", ["Asia/Shanghai", "asia/shanghai", " Shanghai ", "UTC+8", "+08:00"]
+    "zone", ["Asia/Shanghai", "asia/shanghai", " Shanghai ", "北京", "UTC+8", "+08:00"]
 )
 def test_the_time_in_a_zone(zone):
     before = datetime.datetime.now(ZoneInfo("Asia/Shanghai")).replace(second=0, microsecond=0)

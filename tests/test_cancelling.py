@@ -167,3 +167,16 @@ def test_eight_processes_start_on_a_new_file_while_another_reads_it():
         Sessions("new.db").list()
     assert [starter.communicate()[0] for starter in starters] == ["Done\n"] * 8
     assert [info.status for info in Sessions("new.db").list()] == ["done"] * 8
+
+
+async def test_no_effect_starts_once_a_cancel_is_stored():
+    done, cancels = [], []
+
+    async def work(n: int):
+        done.append(n)
+        cancels.append(asyncio.create_task(agent.cancel("s")))
+        await asyncio.sleep(0.01)
+
+    agent = Agent(ScriptedModel([call("work", n=n) for n in range(5)]), tools=[work])
+    assert (await agent.run("Go", session="s")).status == "cancelled"
+    assert done == [0] and await cancels[0]

@@ -181,6 +181,8 @@ def unused_url():
         (["Go", "--store", "a.db"], ("a.db", b"not a database" * 99), 1, ["a.db", "another path"]),
         (["Go", "--steps", "many"], None, 2, ["--steps"]),
         (["Go", "--nope"], None, 2, ["--nope"]),
+        (["What", "time"], None, 2, ["in quotes"]),
+        (["Go", "--session", ""], None, 2, ["--session is empty"]),
         ([], None, 2, ["no task"]),
     ],
 )

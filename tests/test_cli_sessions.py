@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 from pathlib import Path
 
 import pexpect
@@ -86,7 +87,7 @@ def test_arguments_are_shown_whole_and_cannot_redraw_the_terminal(cli, served):
         (
             [
                 *[("Run it?", "e\r"), ('"ann"', '\x15{"to": 5}\r'), ("valid string", "")],
-                *[("Run it?", "e\r"), ('"ann"', '\x15{"to": "bo"}\r'), ("Why?", "\r")],
+                *[("5}", '\x15{"to": "bo"}\r'), ("Why?", "\r")],
             ],
             0,
             ["refund bo 5 None"],
@@ -136,4 +137,30 @@ def test_show_fork_replay_export_import_and_delete(cli, served):
 def test_reading_never_creates_a_store(cli, tmp_path):
     assert "no store typo.db" in cli("sessions", "--store", "typo.db").stderr
     assert "no session 's'" in cli("show", "s").stderr and cli("pending").returncode == 0
-    assert list(tmp_path.iterdir()) == []
+    assert Sessions("new/typo.db").list() == list(tmp_path.iterdir()) == []
+
+
+def test_a_yes_typed_before_the_call_was_shown_does_not_approve_it(terminal, served):
+    def type_ahead(request):
+        child.send("yes\r")
+        time.sleep(0.2)
+        return use("refund", to="ann")
+
+    served.script(type_ahead)
+    child = terminal("run", "Go", *SHOP)
+    child.expect_exact("Run it?")
+    child.send("l\r")
+    child.expect(pexpect.EOF)
+    assert (child.wait(), effects()) == (3, [])
+
+
+def test_a_follow_up_keeps_the_sessions_agent_and_says_what_it_voided(cli, served):
+    served.script(use("refund", to="ann"), "Fine.")
+    cli("run", "Go", *SHOP, "--session", "s", "-m", "openai:other")
+    done = cli("run", "Never mind", "--session", "s", *STORE)
+    assert "needed a person's approval" in done.stderr
+    assert (
+        served.requests[1].body["model"] == "other" and b"Send money back" in served.requests[1].raw
+    )
+    assert cli("sessions", "--delete", "s", "nope", *STORE).returncode == 2
+    assert len(Sessions("shop.db").list()) == 1

@@ -212,3 +212,32 @@ async def test_a_stream_left_open_after_its_last_event_does_not_hang_the_run():
         result = await Agent(Model("vllm:m", base_url=server.url, timeout=30, retries=0)).run("Go")
     assert result.output == "Hi"
     assert result.usage.input_tokens > 0  # estimated, since the server gave no counts
+
+
+async def test_a_key_that_was_changed_is_hidden_too(provider, monkeypatch):
+    agent = Agent(provider.model(api_key=None))
+    provider.script(otherwise=lambda request: error(401, message=request.headers["Authorization"]))
+    for key in (KEY, KEY[::-1]):
+        monkeypatch.setenv("OPENAI_API_KEY", key)
+        with pytest.raises(ModelError, match=r"Bearer \[redacted]"):
+            await agent.run("Go")
+
+
+async def test_only_credentials_are_blanked_out_of_results_and_logs(provider, caplog):
+    def ship():
+        raise OSError(f"Shipped 2024-10-21 by Acme Support with {KEY}")
+
+    caplog.set_level(logging.DEBUG, "plainloop.tools")
+    url, headers = f"{provider.url}/v1?api-version=2024-10-21", {"X-Title": "Acme Support"}
+    provider.script(use("ship"), "Done")
+    result = await Agent(
+        provider.model(base_url=url, headers=headers, api_key=KEY), tools=[ship]
+    ).run("Go")
+    assert result.calls[0].result == "OSError: Shipped 2024-10-21 by Acme Support with [redacted]"
+    assert "Traceback" in caplog.text and KEY not in caplog.text
+
+
+async def test_arguments_that_come_as_an_object_are_taken(provider):
+    item = {"type": "function_call", "call_id": 7, "name": "add", "arguments": {"a": 1, "b": 2}}
+    provider.script(Raw({"status": "completed", "output": [item]}), "3")
+    assert (await Agent(provider.model("responses"), tools=[add]).run("Go")).calls[0].result == "3"

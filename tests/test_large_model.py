@@ -4,6 +4,7 @@ import calendar
 import datetime
 import json
 import re
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -48,6 +49,21 @@ def test_a_session_recalls_a_name_and_a_city_in_the_next_process(ask, weather):
 def test_native_calls(ask):
     answer, calls = ask("What is 4831 times 977?", "--protocol", "native")
     assert "calculate" in calls and "4719887" in answer.replace(",", "")
+
+
+def test_a_refund_waits_for_a_second_process_and_then_replays(ask, cli):
+    ask(
+        "Refund order A1",
+        "--agent",
+        Path(__file__).parents[1] / "examples/refunds.py",
+        "--session",
+        "s",
+    )
+    (pending,) = json.loads(cli("pending", "--json").stdout)
+    assert cli("approve", pending["id"], timeout=1800).returncode == 0
+    print(cli("show", "s").stdout)
+    assert Path("refunds.log").read_text().split()[1:] == ["A1", "35.0"]
+    assert cli("replay", "s").returncode == 0
 
 
 def test_a_typed_answer():

@@ -308,7 +308,7 @@ async def test_a_function_can_pick_the_model_for_each_step(provider):
 
 
 @pytest.mark.parametrize(
-    "bad", ["", "  \n", None, 5, ["a", 5], "x" * 10_000_001], ids=lambda v: repr(v)[:9]
+    "bad", ["", "  \n", None, 5, ["a", 5], b"%PDF-1.4", "x" * 10_000_001], ids=lambda v: repr(v)[:9]
 )
 async def test_bad_input_is_refused_before_anything_is_stored(provider, store, bad):
     with pytest.raises(UsageError, match="The input"):

@@ -80,7 +80,7 @@ async def test_a_second_message_during_a_run_is_refused(provider, store):
     await running.wait()
     for other in (agent, Agent(provider.model(), store=store)):
         with pytest.raises(SessionBusy):
-            await other.run("Two", session="s")
+            await other.run("Two", session="s", key="retried")
     release.set()
     assert (await first).output == "First"
     assert (await agent.run("Three", session="s")).output == "Third"

@@ -131,7 +131,7 @@ def test_a_call_is_committed_before_it_runs_and_synced_unless_it_is_repeatable(s
         ),
         [],
     )
-    agent.sessions.list()
+    agent.sessions.import_file(FIXTURES / "format-1.jsonl")  # opens the connection
     agent._store._db._db.set_trace_callback(statements.append)
     assert agent.run_sync("Go").calls[1].result == '["reply", "call"]'
     synced = [statements[n + 2] for n, text in enumerate(statements) if text.endswith("= FULL")]

@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, FilePath
 from support.replies import Say, Use, use
 from support.samples import add, records, statuses
 
@@ -296,3 +296,47 @@ async def test_methods_partials_wrappers_and_odd_parameters_work(provider):
 def test_unusable_tools_are_refused_at_once(provider, tools, said):
     with pytest.raises(UsageError, match=said):
         Agent(provider.model(), tools=tools)
+
+
+async def test_a_call_is_validated_after_the_calls_before_it_have_run(provider):
+    def write():
+        Path("a.txt").write_text("Hello")
+
+    @tool(read_only=True)
+    def read(path: FilePath):
+        return path.read_text()
+
+    provider.script([use("write"), use("read", path="a.txt")], "Done")
+    assert (await Agent(provider.model(), tools=[write, read]).run("Go")).calls[1].result == "Hello"
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+async def test_a_result_that_cannot_be_shown_says_that_the_tool_ran(provider):
+    def fail():
+        raise Unprintable
+
+    call = await call_once(provider, tool(lambda: 10**5000, name="get"), {})
+    assert call.result.startswith("The tool ran")
+    assert (await call_once(provider, fail, {})).result == "Unprintable"
+
+
+async def test_an_async_generator_is_run_and_an_infinite_default_is_allowed(provider):
+    async def count(below: float = float("inf")):
+        yield below > 1
+
+    assert (await call_once(provider, count, {})).result == "[true]"
+
+
+def test_a_tools_own_task_that_exits_does_not_stop_the_blocking_calls(provider):
+    async def leave():
+        sys.exit(2)
+
+    async def work():
+        await asyncio.gather(leave())
+
+    provider.script(use("work"), "Done")
+    assert statuses(Agent(provider.model(), tools=[work]).run_sync("Go")) == ["error"]

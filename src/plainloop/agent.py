@@ -7,6 +7,7 @@ from typing import Any, Generic, TypedDict, Unpack, cast
 from typing_extensions import TypeForm, TypeVar
 
 from plainloop.core.values import Event, Limits, Result
+from plainloop.errors import UsageError
 from plainloop.providers.model import Model
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.blueprint import Blueprint, ModelLike
@@ -66,6 +67,8 @@ class Agent(Generic[T]):
         name: str | None = None,
         skip_after_error: bool = False,
     ) -> None:
+        if not isinstance(instructions, str):
+            raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
         chosen = model if isinstance(model, Model) or callable(model) else Model(model)
         self._blueprint = Blueprint(
             chosen, instructions, collect(tools), Output(output), skip_after_error, limits, name

@@ -17,7 +17,7 @@ from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.blueprint import Blueprint
-from plainloop.runtime.journal import check_names, hold, new_id, read
+from plainloop.runtime.journal import check_names, new_id, read
 from plainloop.stores import open_store
 from plainloop.stores.base import Store
 
@@ -137,9 +137,14 @@ class Sessions:
         """Erase a session that has no active run."""
 
         async def work() -> None:
-            async with hold(self._store, user, session) as journal:
-                await self._store.delete(journal.lease)
+            # Without reading the journal, so that a damaged one can be deleted too.
+            lease = await self._store.acquire(user or "", session, create=False)
+            try:
+                await self._store.delete(lease)
+            finally:
+                await self._store.release(lease)
 
+        check_names(session=session, user=user)
         block_on(work())
 
     def _read(self, session: str, user: str | None) -> builtins.list[Record]:

@@ -11,6 +11,9 @@ from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.typed.parameters import Parameters, from_schema, from_signature, underlying
 
+# What an approval rule may call the parameter that takes all the arguments as one mapping.
+ALL_ARGUMENTS = "args", "arguments"
+
 
 class _Options(TypedDict, total=False):
     read_only: bool
@@ -56,6 +59,22 @@ class Tool:
         except ValueError as error:
             self._parameters, self._fault = Parameters(parameters, dict, ()), str(error)
         self.parameters = self._parameters.schema
+        if callable(approval) and not self._fault:
+            self._check_rule(approval)
+
+    def _check_rule(self, rule: Callable[..., Any]) -> None:
+        """A misspelt name must not quietly open the gate."""
+        known = {*self.parameters["properties"], *self._parameters.context, *ALL_ARGUMENTS}
+        for p in inspect.signature(rule).parameters.values():
+            if (
+                p.name not in known
+                and p.default is p.empty
+                and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            ):
+                raise UsageError(
+                    f"The approval rule of {self.name} takes {p.name!r}, which the tool does not. "
+                    "Name the tool's own parameters, or `arguments` for all of them as a mapping."
+                )
 
     def _read(self, parameters: Json) -> Parameters:
         return from_schema(parameters, self.function)
@@ -116,6 +135,8 @@ def tool(
     **options: Unpack[_Options],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, from its signature and docstring. The options are Tool's."""
+    if function is not None and not callable(function):
+        raise UsageError("tool takes a function. To name it, write @tool(name=...).")
     if function is None:
         return lambda function: _FunctionTool(function, name, options)
     return _FunctionTool(function, name, options)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from plainloop.cli import chat, inspecting, running
 from plainloop.cli.environment import load_env
@@ -44,14 +44,19 @@ def main() -> None:
         code = _app()(exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
-        complain(f"{error} See plainloop --help.")
+        stray = (
+            isinstance(error, UnusedCliTokensError) and "Too many words: put the text in quotes."
+        )
+        complain(f"{stray or error} See plainloop --help.")
         code = 2
     except PlainloopError as error:
         complain(str(error))
         code = 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         code = 130
-    except BrokenPipeError:  # the reader has all that it wants, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would try again
+        # A broken pipe only means that the reader has all it wants, as `head` does.
+        if code := int(not isinstance(error, BrokenPipeError)):
+            complain(str(error))
     sys.exit(code)

@@ -37,6 +37,7 @@ def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
 def ask(agent: Agent[Any], pending: Pending) -> Json | None:
     """The person's decision as arguments of `resume`, or None to leave it for later."""
     say(show_pending(pending))
+    _forget_typing()
     try:
         while True:
             match _read("Run it? [y]es, [n]o, [e]dit or [l]ater: ").lower():
@@ -44,13 +45,27 @@ def ask(agent: Agent[Any], pending: Pending) -> Json | None:
                     return {"approve": [pending.id]}
                 case "n" | "no":
                     return {"deny": {pending.id: _read("Why not? (optional) ")}}
-                case "e" | "edit" if (edited := _edit(agent, pending)) is not None:
+                case "e" | "edit":
+                    edited = _edit(agent, pending)
                     return {"edit": {pending.id: edited}, "reason": _read("Why? (optional) ")}
                 case "l" | "later":
                     return None
     except (EOFError, KeyboardInterrupt):
         say("")
         return None
+
+
+def _forget_typing() -> None:
+    """A "yes" that was typed before the call was shown is not an answer to it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _read(question: str) -> str:
@@ -60,19 +75,22 @@ def _read(question: str) -> str:
     return line.strip()
 
 
-def _edit(agent: Agent[Any], pending: Pending) -> Json | None:
+def _edit(agent: Agent[Any], pending: Pending) -> Json:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 
     prompt: PromptSession[str] = PromptSession("Arguments: ", output=create_output(sys.stderr))
-    text = prompt.prompt(default=visible(json.dumps(pending.arguments, ensure_ascii=False)))
-    try:
-        arguments = {**parse_json(text)}
-    except (ValueError, TypeError):
-        say("That is not a JSON object.", "red")
-        return None
-    checked = validate(agent._blueprint.tools, CallState("", pending.name, arguments, arguments))
-    if isinstance(checked, str):
+    text = visible(json.dumps(pending.arguments, ensure_ascii=False))
+    while True:
+        text = prompt.prompt(default=text)
+        try:
+            arguments = {**parse_json(text)}
+        except (ValueError, TypeError):
+            say("That is not a JSON object.", "red")
+            continue
+        checked = validate(
+            agent._blueprint.tools, CallState("", pending.name, arguments, arguments)
+        )
+        if not isinstance(checked, str):
+            return arguments
         say(checked, "red")
-        return None
-    return arguments

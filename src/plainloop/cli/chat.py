@@ -1,5 +1,6 @@
 """A conversation in the terminal."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,16 +24,16 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
     Args:
         session: Add to this conversation, which need not exist yet.
     """
-    agent, typed, code = options.load(), sys.stdin.isatty(), 0
+    agent, typed, code = options.load_for(session), sys.stdin.isatty(), 0
     session = new_id() if session is None else session
     for text in filter(None, map(str.strip, _typed() if typed else _piped())):
         if text in ("/exit", "/quit"):
             break
-        if text == "/help":
-            say(_HELP, "dim")
-        elif text == "/new":
+        if text == "/new":
             session = new_id()
             say("This is a new conversation.", "dim")
+        elif re.fullmatch("/[a-z]+", text):
+            say(_HELP, "dim")
         else:
             try:
                 code = EXIT_CODES[send(agent, text, session, options).status] or code

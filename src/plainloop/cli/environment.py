@@ -1,5 +1,6 @@
 """What the command line takes from its surroundings: `.env`, keys, the data folder and stdin."""
 
+import logging
 import os
 import stat
 import sys
@@ -19,6 +20,11 @@ def load_env() -> None:
     """Read the nearest `.env`. Variables that are already set win."""
     if not (path := find_dotenv(usecwd=True)):
         return
+    # Its warning about a line that it cannot read does not say which file.
+    (handler := logging.StreamHandler()).setFormatter(
+        logging.Formatter("{path}: {message}", style="{", defaults={"path": path})
+    )
+    logging.getLogger("dotenv").handlers = [handler]
     try:
         values = dotenv_values(path, encoding="utf-8-sig")
     except UnicodeDecodeError:

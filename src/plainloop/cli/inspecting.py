@@ -1,6 +1,5 @@
 """The commands that read and copy sessions. They need no model and no key."""
 
-import os
 import sys
 import warnings
 from typing import Annotated
@@ -17,6 +16,7 @@ from plainloop.errors import UsageError
 from plainloop.inspection.copies import read_export
 from plainloop.inspection.timeline import clock
 from plainloop.sessions import Sessions, replay_file
+from plainloop.stores.base import no_session
 
 Flag = Annotated[bool, Parameter(negative="")]
 
@@ -34,13 +34,15 @@ def sessions(
     """
     stored = place.sessions()
     if delete is not None:
-        for session in delete:
+        if missing := set(delete) - {i.id for i in stored.list() if i.user == (place.user or None)}:
+            raise no_session(missing.pop())
+        for session in dict.fromkeys(delete):
             stored.delete(session, user=place.user)
             say(f"Deleted {visible(session)}.")
     elif json:
         answer(as_json(stored.list(user=place.user)))
     elif not (found := stored.list(user=place.user)):
-        say("There are no sessions.")
+        say(f"There are no sessions in {place.location()}.")
     else:
         names = [visible(info.id + (f" (user {info.user})" if info.user else "")) for info in found]
         width = min(40, max(map(len, names)))
@@ -57,7 +59,7 @@ def pending(*, json: JsonFlag = False, place: Place = Place()) -> int:
     if json:
         answer(as_json(found))
     elif not found:
-        say("Nothing is waiting.")
+        say(f"Nothing is waiting in {place.location()}.")
     else:
         for item in found:
             flags = fold(stored._read(item.session, item.user)).flags
@@ -135,7 +137,7 @@ def replay(session: str, /, *, options: Options = Options()) -> int:
     Args:
         session: A session's id, or a FILE.jsonl from plainloop export.
     """
-    if session.lower().endswith(".jsonl") and os.path.exists(session):
+    if session.lower().endswith(".jsonl"):
         state = fold(read_export(session)[1])
         state.flags = {}  # a file does not get to choose what code is loaded
         difference = replay_file(options.reload(state), session)

@@ -12,11 +12,13 @@ from plainloop.agent import Agent
 from plainloop.cli.agent_file import absolute, load_agent
 from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import say
-from plainloop.core.state import State
+from plainloop.core.state import State, fold
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.providers.model import Model
+from plainloop.runtime.blocking import block_on
+from plainloop.runtime.journal import check_names
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 
@@ -90,6 +92,18 @@ class Options(Place):
         agent._store = open_store(self.location())
         return agent
 
+    def load_for(self, session: str | None) -> Agent[Any]:
+        """For a new message. A session that was run from here keeps the flags that it was given."""
+        if session == "":
+            raise UsageError("--session is empty. Give an id, or leave the flag out.")
+        check_names(session=session or "", user=self.user)
+        records = (
+            block_on(open_store(self.location()).read(self.user or "", session)) if session else []
+        )
+        state = fold(records)
+        state.flags.pop("default_model", None)
+        return self.reload(state) if state.flags else self.load()
+
     def reload(self, state: State, *, connect: bool = True) -> Agent[Any]:
         """The agent as it last ran in this session, unless a flag says otherwise."""
         same_agent = not self.agent or absolute(self.agent) == state.flags.get("agent")
@@ -99,7 +113,8 @@ class Options(Place):
             was = {name: flag for name, flag in was.items() if name not in _OF_THE_MODEL}
         if was.pop("base_url", False) and not self.base_url and connect:
             raise UsageError(
-                "This session was run with --base-url, which is never stored. Give it again."
+                "This session was run with --base-url, which is never stored. "
+                "Give it again, or give -m."
             )
         options = replace(
             self, **{name: flag for name, flag in was.items() if getattr(self, name) is None}

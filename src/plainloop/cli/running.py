@@ -11,7 +11,7 @@ from plainloop.cli.terminal import say
 from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.core.state import fold
 from plainloop.core.text import parse_json
-from plainloop.errors import UsageError
+from plainloop.errors import NotPending, UsageError
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
 
@@ -34,7 +34,7 @@ def run(
     """
     if task and re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", task):
         raise UsageError(f"Unknown option {task}. See plainloop run --help.")
-    agent, text = options.load(), task_text(task)
+    agent, text = options.load_for(session), task_text(task)
     if not text.strip():
         raise UsageError('There is no task. Give one, as in: plainloop run "What is 6 * 7?"')
     return EXIT_CODES[send(agent, text, session, options, json=json).status]
@@ -106,7 +106,7 @@ def cancel(session: str, /, *, by: str | None = None, place: Place = Place()) ->
 
 def _decide(id: str, options: Options, json: bool, **choices: Any) -> int:
     if not (found := block_on(inbox.pending(options.sessions()._store, options.user, id))):
-        raise inbox.not_pending(id)
+        raise NotPending(f"{inbox.not_pending(id)} See plainloop pending.")
     return _carry_on(found[0].session, found[0].user, options, json, **choices)
 
 

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # Control characters other than tab and newline, and the marks that reorder text.
@@ -40,6 +42,15 @@ def complain(text: str) -> None:
 
 def answer(text: str) -> None:
     print(safe(text), flush=True)
+
+
+@contextmanager
+def set_apart() -> Iterator[None]:
+    """Blank lines around the answer, where it shares a screen with the steps."""
+    gap = "\n" * (is_terminal() and sys.stdout.isatty())
+    print(gap, end="", file=sys.stderr, flush=True)
+    yield
+    print(gap, end="", file=sys.stderr, flush=True)
 
 
 def as_json(value: Any, indent: int | None = None) -> str:

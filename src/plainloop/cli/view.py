@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 from plainloop.cli.terminal import coloured, is_terminal, safe, say
@@ -42,7 +41,7 @@ class View:
         self._animate = animate and is_terminal()
         self._live: Live | None = None
         self._arriving = ""
-        self._started = time.monotonic()
+        self.seconds = 0.0  # of work, and not of waiting for a person
 
     def show(self, event: Event) -> None:
         data = event.data
@@ -61,7 +60,7 @@ class View:
                 self.result = data
 
     def summary(self, result: Result[Any]) -> None:
-        total = total_text(result.usage, time.monotonic() - self._started)
+        total = total_text(result.usage, self.seconds)
         say(f"{total} · session {result.session}", "dim")
 
     def _wait(self, opening: str = "") -> None:

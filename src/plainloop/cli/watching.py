@@ -1,6 +1,7 @@
 """One run in the terminal: its steps as they happen, any questions, and how it ended."""
 
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 from plainloop.agent import Agent
 from plainloop.cli.approvals import ask, how_to_decide, show_pending
 from plainloop.cli.options import Options
-from plainloop.cli.terminal import answer, as_json, complain, say
+from plainloop.cli.terminal import answer, as_json, complain, say, set_apart
 from plainloop.cli.view import View
 from plainloop.core.values import Result
 from plainloop.errors import ModelError, NotPending
@@ -44,20 +45,21 @@ def watch(agent: Agent[Any], work: Work, options: Options, *, json: bool) -> Res
     if json:
         answer(as_json(result))
     elif result.output is not None:
-        answer(result.output if isinstance(result.output, str) else as_json(result.output))
+        with set_apart():
+            answer(result.output if isinstance(result.output, str) else as_json(result.output))
     for pending in result.pending:
         if not someone_is_there or pending is not result.pending[0]:
             say(show_pending(pending))
         say(how_to_decide(pending, agent._store.location, agent._blueprint.flags))
     if result.detail:
-        complain(result.detail)
+        complain(result.detail + ("" if result.usage.steps else f" (session {result.session})"))
     if result.usage.steps:
         view.summary(result)
     return result
 
 
 def _follow(work: Work, view: View) -> Result[Any]:
-    view.result = None
+    view.result, started = None, time.monotonic()
     try:
         with redirect_stdout(sys.stderr):  # what a tool prints is not the answer
             return block_on(work(view.show))
@@ -67,3 +69,4 @@ def _follow(work: Work, view: View) -> Result[Any]:
         return view.result
     finally:
         view.clear()
+        view.seconds += time.monotonic() - started

@@ -22,14 +22,13 @@ def result_record(call: CallState, status: CallStatus, content: Content) -> Json
 
 def abandoned(call: CallState) -> Json:
     """The result of a call that will not be run: the truth about how far it got."""
-    decision = call.approval and call.approval.decision
-    denial = decision if decision and decision["decision"] == "deny" else None
+    denial, approved = call.denial, call.approval and call.approval.decision
     if call.started:
         again = prompts.NOT_REPEATED.format(reason=_reason(denial)) if denial else ""
         return result_record(call, "unknown", Content(prompts.INTERRUPTED + again))
     if denial:
         return result_record(call, "denied", Content(prompts.DENIED.format(reason=_reason(denial))))
-    text = prompts.VOIDED if call.gated and not decision else prompts.NOT_STARTED
+    text = prompts.VOIDED if call.gated and not approved else prompts.NOT_STARTED
     return result_record(call, "skipped", Content(text))
 
 

@@ -63,7 +63,7 @@ _FAILURES = {
 }
 _STOPS = {
     "loop": "The model kept repeating calls that told it nothing new.",
-    "context": "The conversation no longer fits the context window. Start a new session.",
+    "context": "The conversation does not fit the context window. Send less, in a new session.",
 }
 
 

@@ -84,6 +84,11 @@ class CallState:
     result: Content = field(default_factory=lambda: Content(""))
 
     @property
+    def denial(self) -> Json | None:
+        decision = self.approval and self.approval.decision
+        return decision if decision and decision["decision"] == "deny" else None
+
+    @property
     def key(self) -> str:
         """Equal for calls that ask for the same thing."""
         return json.dumps([self.name, self.arguments], sort_keys=True)

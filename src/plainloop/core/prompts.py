@@ -60,18 +60,18 @@ INTERRUPTED = (
     "Interrupted while running, so its outcome is unknown: it may have taken effect. "
     "Check before you try it again."
 )
-DENIED = "A person refused this call, so it did not run.{reason} Do not try it again."
+DENIED = "A person refused this call, so it did not run. Do not try it again.{reason}"
 NOT_REPEATED = " A person chose not to run it again.{reason}"
 REFUSED_BEFORE = (
     "Not run: a person has already refused or changed this. "
     "Do not ask again. Carry on without it, or give your final answer."
 )
-EDITED = "A person changed the arguments to {arguments} before approving.{reason} The outcome:\n"
+EDITED = "A person changed the arguments to {arguments} before approving.{reason}\nThe outcome: "
 REASON = " Their reason: {reason}"
 VOIDED = "Not started: it needed a person's approval, and the run ended without it."
 TIMED_OUT = (
     "Timed out after {seconds:g} s. It may still be running, and any late result is ignored."
 )
-TOO_LARGE = "The tool ran, but its result cannot be shown: {detail}. Ask for less."
+UNSHOWABLE = "The tool ran, but its result cannot be shown ({detail})."
 NO_OUTPUT = "(no output)"
 NO_IMAGES = "(This model cannot be shown images.)"

@@ -139,8 +139,8 @@ def apply(state: State, record: Record) -> State:
         case "end":
             state.run.end, state.run.end_seq = data, record.seq
             if data["status"] == "cancelled":
-                for call in state.run.undecided.values():
-                    call.approval = None
+                for call in state.run.open_calls:
+                    call.approval = call.approval if call.denial else None
         case "resume":
             _resume(state, data)
             state.run.opened, state.flags = record.seq, data.get("flags", state.flags)
@@ -164,7 +164,8 @@ def _count(state: State, content: Content) -> None:
 
 def _set_up(state: State, changes: Json) -> None:
     def prefix() -> tuple[str, tuple[str, ...]]:
-        return dumps([state.setup.get("system"), state.setup.get("tools")]), state.model.origin
+        tools = state.model.protocol == "native" and state.setup.get("tools")  # else in `system`
+        return dumps([state.setup.get("system"), tools]), state.model.origin
 
     before = prefix()
     state.setup = {**state.setup, **changes}

@@ -22,8 +22,8 @@ MAX_FILE_BYTES = 2**30
 def up_to_step(records: list[Record], step: int) -> list[Record]:
     """Through that model turn and its calls. Step 0 is the first message alone."""
     replies = [record.seq for record in records if record.type == "reply"]
-    if not 0 <= step <= len(replies):
-        raise UsageError(f"There is no step {step}: the session has {len(replies)}.")
+    if step not in range(len(replies) + 1):
+        raise UsageError(f"There is no step {step!r}: the session has {len(replies)}.")
     after = replies[step - 1] if step else 1
     following = (r.seq for r in records[after:] if r.type in ("request", "start"))
     return records[: next(following, len(records) + 1) - 1]

@@ -15,9 +15,9 @@ from plainloop.providers.request import Request, Requests
 def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
     """The body of request `number`, counting from 1, and a warning if its hash does not match."""
     sent = [record for record in records if record.type == "request"]
-    if not 1 <= number <= len(sent):
+    if number not in range(1, len(sent) + 1):
         raise UsageError(
-            f"There is no request {number}: the session has {len(sent)}, counted from 1."
+            f"There is no request {number!r}: the session has {len(sent)}, counted from 1."
         )
     record = sent[number - 1]
     state = fold(records[: record.seq])

@@ -15,7 +15,8 @@ INDENT = " " * 13
 
 def usage_text(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
-    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    digits = 6 if 0 < (usage.cost or 0) < 0.00005 else 4  # so that only nothing looks like nothing
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.{digits}f}"
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
 
 

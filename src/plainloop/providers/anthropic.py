@@ -1,6 +1,5 @@
 """Anthropic Messages."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -118,11 +117,8 @@ class _Parser(Parser):
             raw = block.pop("partial_json", None)
             if block["type"] == "tool_use":  # kept once, as a call; the block marks its place
                 given = block.pop("input", None)
-                arguments = raw or (
-                    "" if given in (None, "") else json.dumps(given, ensure_ascii=False)
-                )
-                call = {"id": str(block.pop("id", "") or ""), "name": str(block.pop("name"))}
-                calls.append({**call, "arguments": arguments})
+                call = {"id": block.pop("id", ""), "name": block.pop("name")}
+                calls.append({**call, "arguments": raw or given})
             elif raw:
                 with suppress(ValueError):
                     block["input"] = parse_arguments(raw)

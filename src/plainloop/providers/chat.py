@@ -11,7 +11,7 @@ from plainloop.core.render import Message
 from plainloop.core.text import Json, dumps
 from plainloop.errors import ModelError
 from plainloop.providers.failures import from_body
-from plainloop.providers.wire import Listener, Parser, data_url, new_reply, new_usage
+from plainloop.providers.wire import Listener, Parser, as_text, data_url, new_reply, new_usage
 
 PATH = "/chat/completions"
 MESSAGES = "messages"
@@ -161,14 +161,7 @@ class _Parser(Parser):
     def _add_call(self, delta: Json) -> None:
         function, index = delta.get("function") or {}, delta.get("index")
         call_id, name = str(delta.get("id") or ""), str(function.get("name") or "")
-        piece = function.get("arguments")
-        piece = (
-            piece
-            if isinstance(piece, str)
-            else ""
-            if piece is None
-            else json.dumps(piece, ensure_ascii=False)
-        )
+        piece = as_text(function.get("arguments"))
         # Servers omit, repeat and reuse both index and id, so neither alone names a call.
         same_index = [call for call in self.calls if index is None or call.index == index]
         matches = [call for call in same_index if not call_id or call.id in ("", call_id)]

@@ -1,10 +1,11 @@
 """A model: its settings, where it is served, and how to reach it."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from plainloop.core.budget import Rates
 from plainloop.core.events import Settings
@@ -55,6 +56,10 @@ class Model:
             vendor = "openai-responses" if self._own_host else "openai-chat"
         self._preset = PRESETS[vendor]
         self._given_key, self._headers = api_key, dict(headers or {})
+        if not all(f"{name}{value}".isprintable() for name, value in self._headers.items()):
+            raise UsageError("A header has a line break or another control character. Remove it.")
+        self._secrets: list[str] = []
+        self._add_secrets(self._key(), *_credentials(self._url, self._headers))
 
         for option, value in (("window", window), ("max_tokens", max_tokens), ("timeout", timeout)):
             if value is not None:
@@ -114,14 +119,10 @@ class Model:
         output = self._price({"input_tokens": 0, "output_tokens": 1000}) or 0
         return Rates(max(plain, written) / 1000, output / 1000)
 
-    @cached_property
-    def _secrets(self) -> list[str]:
-        url = urlsplit(self._url)
-        found = [self._key(), unquote(url.password or ""), url.password or "", url.query]
-        found += [value for _, value in parse_qsl(url.query)]
-        found += [value.removeprefix("Bearer ") for value in self._headers.values()]
+    def _add_secrets(self, *found: str) -> None:
         # Shorter ones are placeholders such as "none", and would match ordinary words.
-        return sorted({secret for secret in found if len(secret) >= 8}, key=len, reverse=True)
+        known = {*self._secrets, *(secret for secret in found if len(secret) >= 8)}
+        self._secrets = sorted(known, key=len, reverse=True)
 
     def _redact(self, text: str) -> str:
         for secret in self._secrets:
@@ -140,6 +141,7 @@ class Model:
             base, key = await serve(self._settings.name, self._settings.window or 0)
         else:
             base, key = self._url, self._key()
+        self._add_secrets(key)  # the environment's may have changed
         variable = self._preset.key_variable
         if not key and self._preset.needs_key and self._own_host:
             raise ModelError(
@@ -151,7 +153,7 @@ class Model:
             )
         url, headers = urlsplit(base), {"Content-Type": "application/json"}
         path = url.path.rstrip("/")
-        if key and not url.password:
+        if key and "@" not in url.netloc:
             headers["Authorization"] = f"Bearer {key}"
         if self._settings.wire == "anthropic":
             path = path.removesuffix("/v1") + "/v1"  # the vendor's SDK takes the URL without it
@@ -204,6 +206,15 @@ def _split(spec: str) -> tuple[str, str]:
     if not name and vendor != "local":
         raise UsageError(f"The spec {spec!r} names no model. Write {vendor}:MODEL.")
     return vendor, name
+
+
+def _credentials(url: str, headers: dict[str, str]) -> Iterator[str]:
+    """By name, because a version or a title must not be blanked out of tool results."""
+    parts = urlsplit(url)
+    pairs = [pair.partition("=")[::2] for pair in parts.query.split("&")] + list(headers.items())
+    for name, value in [*pairs, ("password", parts.password or parts.username or "")]:
+        if re.search("key|token|auth|secret|sig|pass|cookie|code", name, re.IGNORECASE):
+            yield from (value, unquote(value), value.rpartition(" ")[2])
 
 
 def _host(url: str) -> str:

@@ -94,7 +94,14 @@ async def read_reply(chunks: AsyncIterator[bytes], parser: Parser) -> Json:
             with suppress(json.JSONDecodeError):  # a last event may lack its blank line, or be cut
                 _feed(parser, events.add(b"\n\n"))
         reply = parser.reply()
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         raise ModelError(
             f"the reply is not in this API's format ({type(error).__name__}); check the base URL"
         ) from None

@@ -1,5 +1,6 @@
 """What the three wire formats have in common."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -73,13 +74,27 @@ def new_reply(
     return {
         "text": text,
         "thought": thought,
-        "calls": calls or [],
+        "calls": [
+            {
+                "id": str(c["id"] or ""),
+                "name": str(c["name"] or ""),
+                "arguments": as_text(c["arguments"]),
+            }
+            for c in calls or []
+        ],
         "stop": stop,
         "reason": reason,
         "detail": "" if stop == "end" else refusal or reason,
         "usage": usage,
         "native": native,
     }
+
+
+def as_text(arguments: object) -> str:
+    """Some servers send arguments as an object, or as null."""
+    if isinstance(arguments, str | None):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
 
 
 def new_usage(total_input: object, output: object, read: object, written: object) -> Json:

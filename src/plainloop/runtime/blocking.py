@@ -48,11 +48,17 @@ def _background() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
             loop = asyncio.new_event_loop()
             _loops[pid] = (
                 loop,
-                threading.Thread(target=loop.run_forever, name="plainloop", daemon=True),
+                threading.Thread(target=_run, args=[loop], name="plainloop", daemon=True),
             )
             _loops[pid][1].start()
             atexit.register(_close_connections, pid)
         return _loops[pid]
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets any task's end the loop
+            loop.run_forever()
 
 
 def _close_connections(pid: int) -> None:

@@ -1,9 +1,11 @@
-"""Running the calls of one reply: check them all, then run them in order."""
+"""Running the calls of one reply, in order."""
 
 import asyncio
+import logging
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any
 
 from plainloop.core import prompts
@@ -12,10 +14,10 @@ from plainloop.core.events import CallState, CallStatus, Content
 from plainloop.core.text import shorten
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import Valid, log, needs_approval, validate
-from plainloop.runtime.invoke import invoke
+from plainloop.runtime.inbox import raise_if_cancelled
+from plainloop.runtime.invoke import Unshowable, describe, invoke
 from plainloop.runtime.journal import Journal, new_id
 from plainloop.tool import Tool
-from plainloop.typed.content import TooLarge
 from plainloop.typed.context import Context
 
 
@@ -27,31 +29,39 @@ class Calls:
     redact: Callable[[str], str]
 
     async def run(self, calls: list[CallState]) -> None:
-        """Afterwards each call has a result, unless some wait for a person."""
-        ready = [valid for call in calls if (valid := await self._check(call))]
-        to_ask = {valid.call.id for valid in ready if await self._must_ask(valid)}
-        free = ready
-        if to_ask or self.journal.state.run.undecided:  # to keep the order, nothing passes a gate
-            free = list(takewhile(lambda v: v.call.id not in to_ask and not v.call.approval, ready))
-        for read_only, group in groupby(free, key=lambda valid: valid.tool.read_only):
-            if len(together := list(group)) > 1 and read_only:
-                await self._overlap(together)
-            else:
-                for valid in together:
-                    await self._run(valid)
-        for valid in ready:
-            if valid.call.id in to_ask:
+        """Afterwards each call has a result, unless some wait for a person.
+
+        A call is judged when its turn comes, because those before it can change the verdict.
+        """
+        reads: list[Valid] = []
+        for call in calls:
+            if (
+                self.journal.state.run.undecided
+            ):  # nothing passes a gate; gather the other questions
+                ahead = validate(self.agent.tools, call)
+                if isinstance(ahead, Valid) and await self._must_ask(ahead):
+                    await self._ask(ahead)
+                continue
+            if not ((tool := self.agent.tools.get(call.name)) and tool.read_only):
+                await self._overlap(reads)
+            if not (valid := await self._check(call)):
+                continue
+            if await self._must_ask(valid):
+                await self._overlap(reads)
                 await self._ask(valid)
+            elif valid.tool.read_only:
+                reads.append(valid)
+            else:
+                await self._run(valid)
+        await self._overlap(reads)
 
     async def _check(self, call: CallState) -> Valid | None:
         """Close a call that must not run, with the reason as its result."""
         valid = validate(self.agent.tools, call)
-        decision = call.approval and call.approval.decision
-        denied = decision and decision["decision"] == "deny"
         lost = call.started and (
             isinstance(valid, str) or not (call.gated or may_repeat(call, valid.tool))
         )
-        if denied or lost:
+        if call.denial or lost:
             await self.journal.append("result", abandoned(call))
         elif isinstance(valid, str):
             await self._close(call, "error", Content(valid))
@@ -64,7 +74,7 @@ class Calls:
         if call.approval:
             return False
         if call.started:  # its approval is spent
-            return not may_repeat(call, valid.tool)
+            return call.gated and not may_repeat(call, valid.tool)
         return call.gated or await needs_approval(valid, self._context(call))
 
     async def _ask(self, valid: Valid) -> None:
@@ -82,8 +92,12 @@ class Calls:
         in_doubt = call.started or call.key in state.doubts
         await self.journal.append("approval", {**question, "in_doubt": in_doubt})
 
-    async def _overlap(self, together: list[Valid]) -> None:
-        tasks = [asyncio.create_task(self._run(valid)) for valid in together]
+    async def _overlap(self, reads: list[Valid]) -> None:
+        """Run these side by side, and empty the list."""
+        if len(reads) == 1:
+            await self._run(reads.pop())
+        tasks = [asyncio.create_task(self._run(valid)) for valid in reads]
+        reads.clear()
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -94,6 +108,8 @@ class Calls:
         call, tool, left = valid.call, valid.tool, self.journal.seconds_left()
         if await self._skip(call):
             return
+        if not tool.read_only:
+            await raise_if_cancelled(self.journal)
         repeatable = tool.read_only or tool.idempotent
         start = {"id": call.id, "name": call.name, "arguments": valid.arguments}
         await self.journal.append("call", {**start, "repeatable": repeatable}, sync=not repeatable)
@@ -107,12 +123,12 @@ class Calls:
             case None:
                 status = "error" if tool.read_only else "unknown"
                 content = Content(prompts.TIMED_OUT.format(seconds=round(seconds or 0, 2)))
-            case TooLarge() as error:
-                status, content = "error", Content(prompts.TOO_LARGE.format(detail=error))
+            case Unshowable() as error:
+                status, content = "error", Content(prompts.UNSHOWABLE.format(detail=error))
             case error:
-                log.debug("%s raised", call.name, exc_info=error)
-                said = f"{type(error).__name__}: {self.redact(str(error))}".removesuffix(": ")
-                status, content = "error", Content(shorten(said, 1000))
+                if log.isEnabledFor(logging.DEBUG):
+                    log.debug("%s", self.redact("".join(traceback.format_exception(error))))
+                status, content = "error", Content(shorten(self.redact(describe(error)), 1000))
         await self._close(call, status, Content(self.redact(content.text), content.images))
 
     async def _skip(self, call: CallState) -> bool:

@@ -1,5 +1,6 @@
 """What must be true of a call before it runs: valid arguments, and perhaps a person's approval."""
 
+import asyncio
 import inspect
 import logging
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from plainloop.core import prompts
 from plainloop.core.events import CallState
 from plainloop.core.text import Json, shorten
-from plainloop.tool import Tool
+from plainloop.tool import ALL_ARGUMENTS, Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
 from plainloop.typed.schema import unwrap
@@ -39,7 +40,6 @@ def validate(tools: dict[str, Tool], call: CallState) -> Valid | str:
 
 
 async def needs_approval(valid: Valid, context: Context) -> bool:
-    """A rule takes the arguments that it names, or all of them in one mapping."""
     tool, rule = valid.tool, valid.tool.approval
     if not callable(rule):
         return bool(rule)
@@ -50,17 +50,19 @@ async def needs_approval(valid: Valid, context: Context) -> bool:
     }
     arguments = defaults | valid.keywords
     offered = arguments | dict.fromkeys(tool._parameters.context, context)
+    wanted = inspect.signature(rule).parameters
+    if all(p.kind is not p.VAR_KEYWORD for p in wanted.values()):
+        offered = dict.fromkeys(set(ALL_ARGUMENTS) - known.keys(), arguments) | offered
+        offered = {name: value for name, value in offered.items() if name in wanted}
     try:
-        wanted = list(inspect.signature(rule).parameters.values())
-        if any(p.kind is p.VAR_KEYWORD for p in wanted):
-            verdict = rule(**offered)
-        elif len(wanted) == 1 and wanted[0].name not in offered.keys() | known.keys():
-            verdict = rule(arguments)
-        else:
-            verdict = rule(**{p.name: offered[p.name] for p in wanted if p.name in offered})
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
-    except Exception:
+        verdict = rule(**offered)
+        if inspect.isawaitable(verdict):
+            verdict = await asyncio.wait_for(verdict, tool.timeout)
+        return bool(verdict)
+    except Exception as error:
         log.warning(
-            "The approval rule of %s failed, so a person is asked.", tool.name, exc_info=True
+            "The approval rule of %s raised %s, so a person is asked.",
+            tool.name,
+            type(error).__name__,
         )
         return True

@@ -4,6 +4,7 @@ A new run and a resumed one are the same loop: they differ only in what the jour
 """
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from plainloop.core.calls import abandoned
@@ -15,7 +16,7 @@ from plainloop.providers.wire import Listener
 from plainloop.runtime.asking import ask
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.calls import Calls
-from plainloop.runtime.inbox import cancelled, record_decisions, until_cancelled
+from plainloop.runtime.inbox import Cancel, cancelled, record_decisions, watch_for_cancel
 from plainloop.runtime.journal import Journal
 
 
@@ -29,27 +30,26 @@ class Driver:
     async def drive(self) -> None:
         """Run the loop until it ends, or until this task or another process cancels it."""
         loop = asyncio.create_task(self._loop())
-        watch = asyncio.create_task(until_cancelled(self.journal))
-        signature: Json = {}
+        watch = asyncio.create_task(watch_for_cancel(self.journal))
         try:
             await asyncio.wait([loop, watch], return_when=asyncio.FIRST_COMPLETED)
-            if loop.done():
-                return loop.result()
-            signature = watch.result()
+            (loop if loop.done() else watch).result()
+        except Cancel as asked:
+            await self._stop(loop, *asked.args)
+        except asyncio.CancelledError:
+            with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
+                await self._stop(loop, {})
+            raise
         finally:
             watch.cancel()
-            if loop.cancel() or loop.cancelled():
-                await asyncio.gather(loop, return_exceptions=True)
-                await self._record_cancel(signature)
+            loop.cancel()
 
-    async def _record_cancel(self, signature: Json) -> None:
+    async def _stop(self, loop: asyncio.Task[None], signature: Json) -> None:
         """Open calls stay open, as after a crash: the next resume or message settles them."""
-        try:
-            if not self.state.run.end:
-                await self.journal.append("end", cancelled(signature))
-        except PlainloopError:
-            if signature:  # otherwise this task was cancelled, and must raise just that
-                raise
+        loop.cancel()
+        await asyncio.gather(loop, return_exceptions=True)
+        if not self.state.run.end:
+            await self.journal.append("end", cancelled(signature))
 
     async def _loop(self) -> None:
         journal, run = self.journal, self.state.run

@@ -12,7 +12,7 @@ from plainloop.core.calls import public_pending
 from plainloop.core.state import Run, fold
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Pending
-from plainloop.errors import NotPending, StoreError, UsageError
+from plainloop.errors import NotPending, SessionBusy, StoreError, UsageError
 from plainloop.runtime.checks import validate
 from plainloop.runtime.journal import Journal, check_names, hold, read
 from plainloop.stores.base import Store
@@ -31,10 +31,15 @@ def decisions(
     """The arguments of `resume`, as a `decision` record for each id."""
     if not all(isinstance(given, Mapping | None) for given in (deny, edit)):
         raise UsageError("deny and edit are mappings: deny={id: reason}, edit={id: arguments}.")
-    approval = {"decision": "approve", "reason": reason}
-    chosen: dict[str, Json] = dict.fromkeys(
-        [approve] if isinstance(approve, str) else approve, approval
+    approve = (
+        list(approve)
+        if isinstance(approve, Iterable) and not isinstance(approve, str)
+        else [approve]
     )
+    if not all(isinstance(id, str) for id in approve):
+        raise UsageError("approve is a list of ids, as in approve=[result.pending[0].id].")
+    approval = {"decision": "approve", "reason": reason}
+    chosen: dict[str, Json] = dict.fromkeys(approve, approval)
     chosen |= {id: {**approval, "arguments": _as_json(new)} for id, new in (edit or {}).items()}
     if both := chosen.keys() & (deny or {}):
         raise UsageError(f"{both.pop()} cannot be both approved and denied.")
@@ -81,20 +86,21 @@ def not_pending(id: str) -> NotPending:
     )
 
 
-async def submit(
+async def check(
     store: Store, tools: dict[str, Tool], user: str | None, session: str, chosen: dict[str, Json]
-) -> str | None:
-    """Post the decisions, all or none, and return the user whose session it is.
+) -> tuple[str | None, Run]:
+    """Refuse decisions that cannot be taken. Returns whose session it is, and its run.
 
     With no user given, the approval's id is enough to find them.
     """
+    check_names(user=user, session=session)
     first = next(iter(chosen))
-    owners = [item.user for item in await pending(store, user, first) if item.session == session]
+    owners = [owner for owner, name in await store.waiting(user, first) if name == session]
     if not owners:
         raise not_pending(first)
-    undecided = fold(await read(store, owners[0], session)).run.undecided
+    run = fold(await read(store, owners[0], session)).run
     for id, decision in chosen.items():
-        if not (call := undecided.get(id)):
+        if not (call := run.undecided.get(id)):
             raise not_pending(id)
         if decision["decision"] == "deny":
             continue
@@ -106,9 +112,7 @@ async def submit(
             valid = validate(tools, replace(call, arguments=decision["arguments"]))
             if isinstance(valid, str):
                 raise UsageError(f"{valid} The call still waits.")
-    if not await store.post(owners[0] or "", session, chosen):
-        raise not_pending(" or ".join(chosen))
-    return owners[0]
+    return owners[0] or None, run
 
 
 async def record_decisions(journal: Journal) -> None:
@@ -130,24 +134,43 @@ def cancelled(signature: Json) -> Json:
     }
 
 
-async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
-    seen = fold(await read(store, user, session)).run
-    if not seen.is_unfinished:
-        return False
-    await store.post(user or "", session, {_cancel_id(seen): (signature := clean(_signature(by)))})
-    async with hold(store, user, session, wait=True) as journal:
-        run = journal.state.run
-        if run.id == seen.id and run.is_unfinished:  # no process was working on it
-            await journal.append("end", cancelled(signature))
-        return any(
-            r.id == seen.id and r.end and r.end["status"] == "cancelled" for r in journal.state.runs
-        )
+class Cancel(Exception):
+    """Someone has asked for the run to stop. The argument says who and when."""
 
 
-async def until_cancelled(journal: Journal) -> Json:
-    """Returns who cancelled the run, when someone does."""
+async def raise_if_cancelled(journal: Journal) -> None:
+    for signature in (await journal.inbox([_cancel_id(journal.state.run)])).values():
+        raise Cancel(signature)
+
+
+async def watch_for_cancel(journal: Journal) -> None:
     while True:
         await asyncio.sleep(POLL_SECONDS)
         with suppress(StoreError):  # the next append reports it
-            for signature in (await journal.inbox([_cancel_id(journal.state.run)])).values():
-                return signature
+            await raise_if_cancelled(journal)
+
+
+async def record_cancel(journal: Journal) -> None:
+    """Act on a cancel that came too late for the last holder, or when there was none."""
+    try:
+        await raise_if_cancelled(journal)
+    except Cancel as asked:
+        if journal.state.run.is_unfinished:
+            await journal.append("end", cancelled(*asked.args))
+
+
+async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
+    """Returns once the run has ended, and says whether that was by being cancelled."""
+    records, signature = await read(store, user, session), clean(_signature(by))
+    seen = len(records)
+    while (run := fold(records).run).is_unfinished:
+        await store.post(user or "", session, {_cancel_id(run): signature})
+        with suppress(SessionBusy):
+            async with hold(store, user, session) as journal:
+                await record_cancel(journal)
+        records = await read(store, user, session)
+        for record in records[seen:]:
+            if record.type == "end" and record.data["status"] != "waiting":
+                return bool(record.data["status"] == "cancelled")
+        await asyncio.sleep(POLL_SECONDS / 2)
+    return False

@@ -12,10 +12,14 @@ from queue import SimpleQueue
 from typing import Any
 
 from plainloop.core.events import Content
-from plainloop.core.text import Json
+from plainloop.core.text import Json, shorten
 from plainloop.typed.content import to_content
 
 IDLE_THREADS = 8  # kept for the next calls; busy ones are not limited
+
+
+class Unshowable(Exception):
+    """The function did its work, and the model must not be left to think that it failed."""
 
 
 async def invoke(
@@ -34,16 +38,32 @@ async def invoke(
 async def _outcome(function: Callable[..., Any], keywords: Json) -> Content | BaseException:
     def call() -> Any:
         value = function(*_positional(function, keywords), **keywords)
-        return value if inspect.isawaitable(value) else to_content(value)
+        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else _shown(value)
 
     try:
         value = call() if inspect.iscoroutinefunction(function) else await _on_thread(call)
         if inspect.isawaitable(value):
-            value = to_content(await value)
+            value = _shown(await value)
+        elif inspect.isasyncgen(value):
+            value = _shown([item async for item in value])
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         return error
     assert isinstance(value, Content | BaseException)
     return value
+
+
+def _shown(value: Any) -> Content | Unshowable:
+    try:
+        return to_content(value)
+    except Exception as error:
+        return Unshowable(shorten(describe(error), 300))
+
+
+def describe(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # its own __str__ is broken
+        return type(error).__name__
 
 
 def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:

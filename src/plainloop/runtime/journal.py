@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from plainloop.core.events import Record
 from plainloop.core.state import apply, fold
-from plainloop.core.text import Json, clean, clean_text
+from plainloop.core.text import Json, clean, clean_text, shorten
 from plainloop.errors import SessionBusy, StoreError, UsageError
 from plainloop.stores.base import LEASE_SECONDS, Lease, Store, no_session
 
@@ -92,5 +92,6 @@ def check_names(**names: str | None) -> None:
         valid = isinstance(name, str) and len(name) <= MAX_NAME and clean_text(name) == name
         if not valid and (name is not None or what == "session"):
             raise UsageError(
-                f"{what} must be valid text of at most {MAX_NAME:,} characters, with no NUL."
+                f"{what} must be valid text of at most {MAX_NAME:,} characters, with no NUL, "
+                f"not {shorten(ascii(name), 40)}."
             )

@@ -1,7 +1,8 @@
 """How a run is opened, by a new message or a resume, and how its Result is read back."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,14 @@ from plainloop.core.events import Content, Record
 from plainloop.core.state import Run
 from plainloop.core.text import Json, clean
 from plainloop.core.values import Event, Limits, Result
-from plainloop.errors import ModelError, UsageError
+from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.driver import Driver
 from plainloop.runtime.journal import Journal, check_names, hold, new_id
 from plainloop.stores.base import Store, no_session
-from plainloop.typed.content import TooLarge, to_content
+from plainloop.typed.content import TooLarge, is_image, to_content
 
 Input = str | bytes | list[str | bytes]
 Emit = Callable[[Event], None]
@@ -41,11 +42,7 @@ class Turn:
         check_names(session=session, key=key, user=self.user)
         start: Json = {"run": new_id() + new_id(), "key": key, "agent": self.agent.name}
         start |= {**vars(_message(input)), "require": self._tools(require), **self._settings(None)}
-        earlier = None if key is None else await self.store.claim_key(self.user or "", key, session)
-        known = earlier is not None
-        session = session if earlier is None else earlier
-
-        async with hold(self.store, self.user, session, create=True, wait=known) as journal:
+        async with self._hold_for_message(session, key) as journal:
             runs = journal.state.runs
             if same := next((run for run in runs if key is not None and run.key == key), None):
                 cut_short = not same.end or same.end.get("reason") == "model_error"
@@ -53,19 +50,38 @@ class Turn:
                     return await self._carry_on(journal)
                 return self._result(journal, same)
             if runs:
+                self._listen_to(journal)  # so that the caller sees what its message voided
                 await inbox.record_decisions(journal)
                 for record in closing(runs[-1], "replaced", "A new message took the run's place."):
                     await journal.append(*record)
             return await self._drive(journal, "start", start)
 
+    @asynccontextmanager
+    async def _hold_for_message(self, session: str, key: str | None) -> AsyncIterator[Journal]:
+        """A key that is already known leads to its own session, and waits for its own run."""
+        owner, journal = self.user or "", None
+        earlier = None if key is None else await self.store.claim_key(owner, key, session)
+        name, known = (session, False) if earlier is None else (earlier, True)
+        try:
+            async with hold(self.store, self.user, name, create=True, wait=known) as journal:
+                yield journal
+        except SessionBusy:
+            if key is not None and not journal:  # refused, so the key has not been used
+                await self.store.drop_key(owner, key)
+            raise
+
     async def resume(self, session: str, decisions: dict[str, Json]) -> Result[Any]:
         if decisions:
-            self.user = await inbox.submit(
+            self.user, waiting = await inbox.check(
                 self.store, self.agent.tools, self.user, session, decisions
             )
+            self._settings(waiting)  # whatever can be refused is, before the approval is spent
+            if not await self.store.post(self.user or "", session, decisions):
+                raise inbox.not_pending(" or ".join(decisions))
         async with hold(self.store, self.user, session, wait=bool(decisions)) as journal:
             if not (runs := journal.state.runs):
                 raise no_session(session)
+            await inbox.record_cancel(journal)
             if not decisions or decisions.keys() & runs[-1].undecided.keys():
                 return await self._carry_on(journal)
             # Another process held the session first. It acted on the decisions, or voided them.
@@ -86,14 +102,17 @@ class Turn:
             return self._result(journal, run)
         return await self._drive(journal, "resume", settings)
 
-    async def _drive(self, journal: Journal, kind: str, opening: Json) -> Result[Any]:
+    def _listen_to(self, journal: Journal) -> None:
         def journalled(record: Record) -> None:
             if record.type != "end":
                 # A copy, because the state shares the record's own values.
                 self._tell(record.type, clean(record.data), record.seq)
 
-        agent, listen = self.agent.for_session(journal.state), self._tell if self.emit else None
         journal.listen = journalled if self.emit else None
+
+    async def _drive(self, journal: Journal, kind: str, opening: Json) -> Result[Any]:
+        agent, listen = self.agent.for_session(journal.state), self._tell if self.emit else None
+        self._listen_to(journal)
         await journal.append(kind, opening)
         run = journal.state.run
         try:
@@ -135,6 +154,8 @@ class Turn:
         """Limits that were given for a run stay with it. Otherwise it follows the agent's."""
         own = self.limits or (resumed.limits if resumed and resumed.own_limits else None)
         limits = own or self.agent.limits
+        if not isinstance(limits, Limits):
+            raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
         if limits.cost and isinstance(self.agent.model, Model):
             _ = self.agent.model._rates  # an unknown price is refused before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
@@ -142,8 +163,10 @@ class Turn:
 
     def _tools(self, names: Iterable[str]) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)
-        if unknown := sorted(set(names) - set(self.agent.tools)):
-            raise UsageError(f"require names tools that this agent lacks: {', '.join(unknown)}.")
+        if unknown := [str(name) for name in names if name not in self.agent.tools]:
+            raise UsageError(
+                f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
+            )
         return names
 
 
@@ -165,7 +188,7 @@ async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator
 
 def _message(input: Input) -> Content:
     parts = input if isinstance(input, list) else [input]
-    if not all(isinstance(part, str | bytes) for part in parts):
+    if not all(isinstance(p, str) or (isinstance(p, bytes) and is_image(p)) for p in parts):
         raise UsageError("The input must be text, an image's bytes, or a list of those.")
     try:
         whole = to_content(*parts)

@@ -53,6 +53,8 @@ class Store(Protocol):
     async def claim_key(self, user: str, key: str, session: str) -> str | None:
         """Tie a run key to a session. If it is already tied, return that session instead."""
 
+    async def drop_key(self, user: str, key: str) -> None: ...
+
     async def post(self, user: str, session: str, messages: dict[str, Json]) -> bool:
         """Leave messages for the session's writer, with no lease. Each id is taken only once.
 
@@ -74,4 +76,4 @@ class Store(Protocol):
 
 
 def no_session(session: str) -> UsageError:
-    return UsageError(f"There is no session {session!r} in this store.")
+    return UsageError(f"There is no session {session!r} here. Check the store and the user.")

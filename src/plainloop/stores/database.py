@@ -42,6 +42,9 @@ class Database:
         self.path = path
         self._db: sqlite3.Connection | None = None
 
+    def exists(self) -> bool:
+        return bool(self._db or (self.path and os.path.exists(self.path)))
+
     async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Do the work in one transaction."""
 

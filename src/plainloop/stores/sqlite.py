@@ -79,6 +79,9 @@ class SQLiteStore:
 
         return await self._db.write(work)
 
+    async def drop_key(self, user: str, key: str) -> None:
+        await self._change("DELETE FROM run_keys WHERE user = ? AND key = ?", user, key)
+
     async def post(self, user: str, session: str, messages: dict[str, Json]) -> bool:
         def work(db: Connection) -> bool:
             query = f"SELECT 1 FROM inbox WHERE session = {_SESSION} AND id = ?"
@@ -152,6 +155,8 @@ class SQLiteStore:
         await self._db.tidy()  # the log still holds copies
 
     async def _select(self, query: str, *values: object) -> list[Any]:
+        if not self._db.exists():  # looking must not create it
+            return []
         return await self._db.run(lambda db: db.execute(query, values).fetchall())
 
     async def _change(self, query: str, *values: object, sync: bool = False) -> int:

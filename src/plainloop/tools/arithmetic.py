@@ -85,7 +85,7 @@ _SHAPE = f"^([-+*/%^().,0-9 ]|{'|'.join([*_FUNCTIONS, *_NAMES])}|of)+$"
 
 @tool(read_only=True)
 def calculate(expression: Annotated[str, Field(json_schema_extra={"pattern": _SHAPE})]) -> str:
-    """Work out arithmetic on numbers that you already have.
+    """Work out arithmetic on numbers that you already have. Use it for every sum, however small.
 
     Args:
         expression: Numbers with + - * / // % ** and brackets, or math functions such as sqrt.

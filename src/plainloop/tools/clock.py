@@ -37,7 +37,11 @@ def _zone(name: str) -> tzinfo | None:
     if offset := _OFFSET.fullmatch(wanted):
         span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-span if offset[1] == "-" else span)
-    wanted = wanted.replace(" ", "_")
+    wanted = (
+        "shanghai"
+        if re.search("beijing|china|北京|中国|上海", wanted)
+        else wanted.replace(" ", "_")
+    )
     for zone in sorted(available_timezones(), key=lambda zone: (zone.lower() != wanted, zone)):
         if wanted in (zone.lower(), zone.lower().rpartition("/")[2]):
             return ZoneInfo(zone)

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
@@ -21,6 +22,10 @@ _IMAGE = re.compile(
 
 class TooLarge(ValueError):
     pass
+
+
+def is_image(data: bytes) -> bool:
+    return bool(_IMAGE.match(data))
 
 
 def to_content(*values: Any) -> Content:
@@ -45,13 +50,15 @@ def _text(value: Any, images: list[Json]) -> str:
 def _plain(value: Any, images: list[Json]) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, str):
+        return "".join(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return _bytes(bytes(value), images)
     if isinstance(value, Mapping):
         return {str(_plain(key, images)): _plain(item, images) for key, item in value.items()}
     if isinstance(value, Set):
         value = sorted(value, key=repr)  # the same result must always read the same
-    if isinstance(value, list | tuple | Iterator):
+    if isinstance(value, list | tuple | deque | Iterator):
         return [_plain(item, images) for item in value]
     if hasattr(type(value), "model_dump"):
         return _plain(value.model_dump(), images)

@@ -1,5 +1,6 @@
 """JSON Schemas in the plain form that providers and small models handle best."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -40,7 +41,7 @@ def tidy(schema: Json) -> Json:
         for key, value in node.items():
             if key in _NAMED_SCHEMAS:  # these keys are the user's names, and one may be "title"
                 result[key] = {name: walk(inner, inside) for name, inner in value.items()}
-            elif key not in _NOISE:
+            elif key not in _NOISE and not (isinstance(value, float) and not math.isfinite(value)):
                 result[key] = walk(value, inside) if key in _SCHEMAS else value
         if (reference := result.pop("$ref", None)) is None:
             return result
