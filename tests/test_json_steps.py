@@ -79,6 +79,15 @@ async def test_a_repeat_gets_the_hint_at_once(provider):
     assert ["same result" in request.last for request in provider.requests] == [False, False, True]
 
 
+async def test_a_repeated_tool_is_left_out_of_the_grammar_until_there_is_progress(provider):
+    other = step("", tool="add", arguments={"a": 5, "b": 5})
+    provider.script(ADD, ADD, other, step("", answer="3"))
+    agent = Agent(provider.model("vllm:m", protocol="json"), tools=[add])
+    await agent.run("1+2", session="s")
+    assert [allowed(r)(json.loads(ADD)) for r in provider.requests] == [True, True, False, True]
+    assert agent.sessions.request("s", 3) == provider.requests[2].raw
+
+
 async def test_a_tools_error_is_not_handed_over_as_the_answer(provider):
     def lookup():
         raise LookupError("The index is rebuilding; use the archive.")

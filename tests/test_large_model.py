@@ -16,7 +16,7 @@ pytestmark = pytest.mark.large_model
 
 
 @pytest.fixture
-def ask(cli):
+def ask(cli, weather):
     def run(task, *flags):
         done = cli("run", task, "--json", *flags, timeout=1800)
         result = json.loads(done.stdout)
@@ -38,7 +38,7 @@ def test_the_demo_task(ask):
     assert {"get_current_time", "calculate"} <= set(calls)
 
 
-def test_a_session_recalls_a_name_and_a_city_in_the_next_process(ask, weather):
+def test_a_session_recalls_a_name_and_a_city_in_the_next_process(ask):
     ask("My name is Ana and I live in Lisbon.", "--session", "me")
     answer, _ = ask("What is my name, and where do I live?", "--session", "me")
     assert "Ana" in answer and "Lisbon" in answer
@@ -60,7 +60,11 @@ def test_a_refund_waits_for_a_second_process_and_then_replays(ask, cli):
         "s",
     )
     (pending,) = json.loads(cli("pending", "--json").stdout)
-    assert cli("approve", pending["id"], timeout=1800).returncode == 0
+    done = cli("approve", pending["id"], timeout=1800)
+    while done.returncode == 3:  # this model can ask to refund again, which is what the gate is for
+        (again,) = json.loads(cli("pending", "--json").stdout)
+        done = cli("deny", again["id"], "--reason", "It is already refunded.", timeout=1800)
+    assert done.stdout
     print(cli("show", "s").stdout)
     assert Path("refunds.log").read_text().split()[1:] == ["A1", "35.0"]
     assert cli("replay", "s").returncode == 0

@@ -40,6 +40,12 @@ async def test_the_grammar_leaves_even_this_model_only_valid_steps(gguf):
     assert steps and all(list(step) == ["thought", "action"] for step in steps)
 
 
+async def test_requests_in_quick_succession_need_no_retry(gguf):
+    agent = Agent(Model(f"local:{SMALL}", protocol="native", max_tokens=2, retries=0))
+    results = [await agent.run("Tell a long story.") for _ in range(5)]
+    assert all(result.usage.steps for result in results)
+
+
 async def test_the_server_is_on_loopback_and_needs_its_key(gguf):
     url, _ = await Model(f"local:{SMALL}")._connect()
     async with aiohttp.ClientSession() as http, http.post(url, json={}) as response:

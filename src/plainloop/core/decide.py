@@ -17,10 +17,11 @@ MAX_REPEATS = 5  # steps in a row that learn nothing
 
 @dataclass(frozen=True)
 class Ask:
-    """Send a request. The `last` one offers no tools."""
+    """Send a request. The `last` one offers no tools, and a JSON step none of those `without`."""
 
     max_tokens: int
     last: bool = False
+    without: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def decide(state: State, rates: Rates) -> Action:
         if not last_room(state, rates, NOTE):
             return _stop(limit)
         return Note("wrap_up", prompts.WRAP_UP.format(reason=limit), limit)
-    return Ask(step_room(state, rates))
+    return Ask(step_room(state, rates), without=_stuck_on(state))
 
 
 def correct(state: State, fault: str, detail: str = "") -> Note | Finish:
@@ -99,6 +100,13 @@ def _after_calls(state: State) -> Note | Finish | None:
     if patience <= state.run.repeats < MAX_REPEATS:
         return Note("repeating", prompts.REPEATING)
     return None
+
+
+def _stuck_on(state: State) -> list[str] | None:
+    """A small model ignores the hint, so its grammar loses the tools that it is repeating."""
+    run = state.run
+    repeated = run.calls[-run.repeats :] if run.repeats and state.model.protocol == "json" else []
+    return sorted({call.name for call in repeated if call.status == "ok"}) or None
 
 
 def _judge(state: State, reply: Reply) -> Note | Finish | None:

@@ -1,4 +1,7 @@
-"""Every word that the loop itself says to a model. Each is journalled when it is used."""
+"""What the loop itself says to a model.
+
+These are journalled as they are used, so they can change freely. The exceptions are at the end.
+"""
 
 RULES = (
     "You are a helpful assistant. Remember what the user tells you. "
@@ -17,13 +20,6 @@ STEPS = (
     'if any, gives the rest. "action" is either {"tool", "arguments"} to call one tool, '
     'or {"answer"} to reply to the user.'
 )
-STEP_RESULT = "Result of {name}: {text}"
-STEP_REMINDER = (
-    '\nCheck every part of my request: "{request}"\n'
-    "In your thought, list the parts that are done and the parts that are left. "
-    "Then take the next step."
-)
-STEP_FAILURE = "{name} did not succeed: {text}"
 
 # What is wrong with a reply -> the note that asks for a better one.
 CORRECTIONS = {
@@ -73,5 +69,14 @@ TIMED_OUT = (
     "Timed out after {seconds:g} s. It may still be running, and any late result is ignored."
 )
 UNSHOWABLE = "The tool ran, but its result cannot be shown ({detail})."
+
+# These are added when a request is rendered. Changing one means a new RENDERER.
+STEP_RESULT = "Result of {name}: {text}"
+STEP_REMINDER = (
+    '\nCheck every part of my request: "{request}"\n'
+    "In your thought, list the parts that are done and the parts that are left. "
+    "Then take the next step."
+)
+STEP_FAILURE = "{name} did not succeed: {text}"
 NO_OUTPUT = "(no output)"
 NO_IMAGES = "(This model cannot be shown images.)"

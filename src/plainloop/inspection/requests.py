@@ -30,7 +30,8 @@ def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
 
 
 def as_sent(state: State, request: Record) -> Request:
-    return Requests().build(state, Ask(request.data["max_tokens"], request.data["last"]))
+    data = request.data
+    return Requests().build(state, Ask(data["max_tokens"], data["last"], data.get("without")))
 
 
 def difference(before: bytes, after: bytes) -> str:

@@ -155,6 +155,8 @@ class Model:
         path = url.path.rstrip("/")
         if key and "@" not in url.netloc:
             headers["Authorization"] = f"Bearer {key}"
+        if self._settings.vendor in ("local", "llamacpp"):
+            headers["Connection"] = "close"  # after a stream it hangs up without saying so
         if self._settings.wire == "anthropic":
             path = path.removesuffix("/v1") + "/v1"  # the vendor's SDK takes the URL without it
             sampled = self._settings.fields.keys() & {"temperature", "top_p", "top_k"}

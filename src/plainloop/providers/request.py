@@ -40,7 +40,8 @@ class Requests:
 
         schema = None
         if model.protocol == "json":
-            schema = steps.schema([] if ask.last else state.setup["tools"], state.setup["output"])
+            allowed = [t for t in state.setup["tools"] if t["name"] not in (ask.without or ())]
+            schema = steps.schema([] if ask.last else allowed, state.setup["output"])
         fields = {name: value for name, value in model.fields.items() if name != "tools"}
         fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
         tail = b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()

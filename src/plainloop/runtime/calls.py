@@ -35,9 +35,8 @@ class Calls:
         """
         reads: list[Valid] = []
         for call in calls:
-            if (
-                self.journal.state.run.undecided
-            ):  # nothing passes a gate; gather the other questions
+            if self.journal.state.run.undecided:
+                # Nothing passes a gate, but the questions behind it are asked at the same time.
                 ahead = validate(self.agent.tools, call)
                 if isinstance(ahead, Valid) and await self._must_ask(ahead):
                     await self._ask(ahead)
