@@ -40,12 +40,11 @@ class Place:
         return open_store(self.store or own or default_store()).location or ":memory:"
 
     def sessions(self) -> Sessions:
-        """For commands that read, where a mistyped path must not become a new, empty store."""
-        if os.path.exists(location := self.location()):
-            return Sessions(location)
-        if self.store:
+        """For commands that read, where a mistyped path must not look like an empty store."""
+        location = self.location()
+        if self.store and not os.path.exists(location):
             raise UsageError(f"There is no store {self.store}. Check the path.")
-        return Sessions(":memory:")
+        return Sessions(location)
 
 
 @Parameter(name="*", negative="")

@@ -72,9 +72,9 @@ async def pending(store: Store, user: str | None = None, id: str | None = None) 
     check_names(user=user, id=id)
     found = []
     for owner, session in await store.waiting(user, id):
-        if state := fold(await store.read(owner, session)).runs:  # it may just have been deleted
-            decided = await store.inbox(owner, session, list(state[-1].undecided))
-            asked = public_pending(state[-1], session, owner or None)
+        if runs := fold(await store.read(owner, session)).runs:  # it may just have been deleted
+            decided = await store.inbox(owner, session, list(runs[-1].undecided))
+            asked = public_pending(runs[-1], session, owner or None)
             found += [item for item in asked if item.id not in decided and id in (None, item.id)]
     return found
 
