@@ -43,5 +43,5 @@ venv-module:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@command -v git >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || { apt-get update -qq && apt-get install -y -qq git; }
-	$(INSTALL) --editable '.[local,dev]'
+	$(INSTALL) --editable '.[local,embeddings,dev]'
 	@touch $@ .venv/.local

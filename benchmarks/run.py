@@ -1,4 +1,4 @@
-"""What the loop costs with its journal on disk: `make bench`."""
+"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall]."""
 
 import compileall
 import statistics
@@ -46,6 +46,36 @@ def storage(url):
         print(f"| {label} | {small:,.0f} {unit} | {large:,.0f} {unit} | {large / small:.1f}x |")
 
 
+def context(url):
+    rows = {
+        "Everything, with no cache": ("all", 0),
+        "Everything, cached": ("all", 1),
+        "The default, with `Limits(context=50_000)`": ("summary", 1),
+        'The same with `compaction="window"`': ("window", 1),
+    }
+    bills = {how: measure("context.py", url, "bill", how) for how in ("all", "summary", "window")}
+    print("\n| 200 steps | Input bill, in tokens | Of uncached | Of cached |\n|---|---|---|---|")
+    for label, (how, cached) in rows.items():
+        bill, (plain, warm) = bills[how][cached], bills["all"]
+        print(f"| {label} | {bill:,.0f} | {bill / plain:.1%} | {bill / warm:.0%} |")
+    print("\n| 2,000 steps | Largest request | Steps 201-600 | Steps 1,601-2,000 | Ratio |")
+    print("|---|---|---|---|---|")
+    for language in ("English", "Chinese"):
+        largest, *pairs = measure("context.py", url, "long", language)
+        for unit, (early, late) in (("tokens", pairs[:2]), ("ms of CPU", pairs[2:])):
+            figures = f"{early:,.2f} | {late:,.2f} | {late / early:.2f}x".replace(".00 ", " ")
+            print(f"| {language}, {unit} a step | {largest:,.0f} | {figures} |")
+
+
+def recall(url):
+    print("\n| Recall among 100,000 | Median | Slowest of 200 | Against 1,000 |\n|---|---|---|---|")
+    small, large = (measure("recall.py", url, count) for count in (1000, 100_000))
+    kinds = "A rare word", "An English question", "A Chinese question", "Only common words"
+    for row, label in enumerate(kinds):
+        median, slowest = large[2 * row : 2 * row + 2]
+        print(f"| {label} | {median:.1f} ms | {slowest:.1f} ms | {median / small[2 * row]:.1f}x |")
+
+
 def main():
     compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
@@ -53,8 +83,9 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            speed(url)
-            storage(url)
+            for part in (speed, storage, context, recall):
+                if part.__name__ in sys.argv or not sys.argv[1:]:
+                    part(url)
         finally:
             server.terminate()
 

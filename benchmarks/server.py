@@ -1,4 +1,7 @@
-"""A scripted Chat Completions model. Asked "steps=N", it makes N-1 calls and then answers."""
+"""A scripted Chat Completions model. Asked "steps=N", it makes N-1 calls and then answers.
+
+Asked "check" as well, it then reads back the result of step 3, and answers with what it found.
+"""
 
 import json
 import re
@@ -7,16 +10,37 @@ import socket
 from aiohttp import web
 
 
+def use(number, name, **arguments):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+    return {"tool_calls": [call]}, "tool_calls"
+
+
+def reply(body):
+    if b"Write the summary now" in body[-1000:]:
+        return {"content": "Pages were read, one by one. " * 20}, "stop"
+    steps = int(re.search(rb"steps=(\d+)", body)[1])
+    latest = re.match(rb': ?"call_(\d+)', body.rpartition(b'"tool_call_id"')[2])
+    made = int(latest[1]) + 1 if latest else 0
+    if made + 1 < steps:
+        return use(made, "fetch", page=made)
+    if b"check" not in body[:5000]:
+        return {"content": f"Read {made} pages."}, "stop"
+    if made + 1 == steps:
+        return use(made, "read_stored", id="call00003", search="code")
+    return {"content": json.loads(body)["messages"][-1]["content"]}, "stop"
+
+
+def count_tokens(body):
+    """Four ASCII characters to a token, and one Chinese character."""
+    narrow = len(body) if body.isascii() else len(body.decode().encode("ascii", "ignore"))
+    return narrow // 4 + (len(body) - narrow) // 3
+
+
 async def complete(request):
     body = await request.read()
-    steps, made = int(re.search(rb"steps=(\d+)", body)[1]), body.count(b'"tool_call_id"')
-    if made + 1 < steps:
-        function = {"name": "fetch", "arguments": json.dumps({"page": made})}
-        call = {"index": 0, "id": f"call_{made}", "type": "function", "function": function}
-        delta, reason = {"tool_calls": [call]}, "tool_calls"
-    else:
-        delta, reason = {"content": f"Read {made} pages."}, "stop"
-    usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20}
+    delta, reason = reply(body)
+    usage = {"prompt_tokens": count_tokens(body), "completion_tokens": 20}
     chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": reason}], "usage": usage})
     return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 

@@ -1,4 +1,4 @@
-"""A seeded property: whatever happens in a session, every request is valid in every format."""
+"""A seeded property: whatever happens, compaction included, every request is valid."""
 
 import asyncio
 import random
@@ -11,7 +11,7 @@ from support.samples import PNG, add, step
 from support.sdk_types import fits_sdk
 from support.server import Raw
 
-from plainloop import Agent, Limits, ModelError, Sessions, tool
+from plainloop import Agent, Cut, Limits, ModelError, Sessions, tool
 
 SPECS = ["anthropic", "chat", "responses", "deepseek", "gemini", "mistral"]
 ARGUMENTS = [{}, {"a": 1, "b": 2}, {"a": "\ud83d\0"}, "", "[1]", '{"a": 1', '"{}"', "nonsense"]
@@ -31,7 +31,23 @@ STOPS = [None] * 8 + ["length", "refusal", "stop", "model_length", "unheard_of",
 def any_reply(chance, request):
     if chance.random() < 0.05:
         return Raw({"error": "down"}, 503)
-    names = ["add", "add", "fail", "picture", "nothing", "gated", "interrupt", "no such.tool", ""]
+    if chance.random() < 0.04:
+        return Raw({"error": chance.choice(["prompt is too long", "Bad request"])}, 400)
+    names = [
+        "large",
+        "large",
+        "large",
+        "read_stored",
+        "add",
+        "add",
+        "fail",
+        "picture",
+        "nothing",
+        "gated",
+        "interrupt",
+        "no such.tool",
+        "",
+    ]
     calls = [
         Use(
             chance.choice(names),
@@ -59,6 +75,13 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
 
     def nothing(): ...
 
+    def large(a: int = 0, b: int = 0):
+        return chance.choice(["word ", "字"]) * chance.choice([100, 700, 20_000])
+
+    def any_cut(history):
+        count = len(history.rounds) + 2
+        return Cut(chance.randrange(count), chance.randrange(count), chance.choice([None, "", "S"]))
+
     @tool(approval=True)
     def gated(a: int = 0, b: int = 0): ...
 
@@ -76,13 +99,14 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
         if turn == 0 or chance.random() < 0.4:
             agent = Agent(
                 any_model if chance.random() < 0.2 else any_model(),
-                tools=[add, fail, picture, nothing, interrupt, gated][
+                tools=[add, fail, picture, nothing, interrupt, gated, large][
                     chance.choice([0, 0, 0, 1, 5]) :
                 ],
                 instructions=chance.choice(["", "", "Be brief."]),
                 store=store,
+                compaction=chance.choice(["summary", "rule", "window", any_cut]),
             )
-        limits = Limits(steps=chance.choice([1, 2, 6]))
+        limits = Limits(chance.choice([1, 2, 6]), context=chance.choice([None, 1000, 2500, 5000]))
         if (pending := agent.sessions.pending()) and chance.random() < 0.8:
             given = chance.choice(["approve", "deny", "edit"])
             running = asyncio.create_task(agent.resume("s", **{given: {pending[-1].id: {"a": 9}}}))
@@ -90,7 +114,9 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
             running = asyncio.create_task(agent.resume("s", limits=limits))
         else:
             running = asyncio.create_task(
-                agent.run(chance.choice(["Go", ["See", PNG]]), session="s", limits=limits)
+                agent.run(
+                    chance.choice(["Go", "Go on. " * 100, ["See", PNG]]), session="s", limits=limits
+                )
             )
         with suppress(ModelError, asyncio.CancelledError):
             await running
@@ -103,9 +129,8 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
     assert provider.refused == []
     sent = [request.raw for request in provider.requests]
     assert [Sessions(store).request("s", n + 1) for n in range(len(sent))] == sent
-    assert fits_sdk("anthropic", provider.requests[-3].body) and fits_sdk(
-        "responses", provider.requests[-1].body
-    )
+    for wire in ("anthropic", "responses"):
+        assert fits_sdk(wire, [r for r in provider.requests if r.wire == wire][-1].body)
 
 
 async def test_the_check_fails_when_any_result_is_taken_out(provider, wire):

@@ -61,7 +61,6 @@ async def test_waits_are_honoured_and_a_spent_quota_stops_a_resumable_run(provid
         (error(400, {"retry-after-ms": "1", "x-should-retry": "true"}), 3),
         (error(500, {"x-should-retry": "false"}), 1),
         (error(429, {"retry-after": "3600"}), 1),
-        (error(500, message="Context size has been exceeded."), 1),
         (error(400), 1),
         (error(401), 1),
         (Raw("", 307, {"Location": "/v1/messages"}), 1),

@@ -65,6 +65,7 @@ def test_a_diff_shows_only_what_a_request_added(sums):
 
 def test_the_timeline_has_each_steps_tokens_cost_and_duration(sums):
     lines = [" ".join(line.split()) for line in sums.sessions.show("s").split("\n") if line]
+    del lines[next(n for n, line in enumerate(lines) if line.startswith("input")) :]
     assert [line.split()[0] for line in lines] == (
         [
             "user",
@@ -166,7 +167,7 @@ def test_an_export_imports_whole_however_it_was_saved(sums, provider, tmp_path, 
         (lambda lines: [], "header"),
         (lambda lines: lines[1:], "header"),
         (
-            lambda lines: [lines[0].replace('"plainloop":1', '"plainloop":99'), *lines[1:]],
+            lambda lines: [lines[0].replace('"plainloop":', '"plainloop":9'), *lines[1:]],
             "newer plainloop",
         ),
         (lambda lines: lines[:-1], "incomplete"),

@@ -16,6 +16,7 @@ from support.shop import effects, log, refund
 
 from plainloop import Agent, Limits, Sessions, StoreError, UsageError
 from plainloop.testing import ScriptedModel, call
+from plainloop.tools import Memory
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -83,7 +84,7 @@ def restricted(store, restrict, then=""):
     return done.stdout.splitlines()[1:]
 
 
-@pytest.mark.parametrize("room", range(100_000, 160_000, 9000))
+@pytest.mark.parametrize("room", range(150_000, 210_000, 9000))
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(store, room):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, ({}, resource.RLIM_INFINITY))"
     resume = 'print(agent(sys.argv[1], "Done").resume_sync("s").output)'
@@ -151,6 +152,24 @@ def test_storage_grows_with_the_new_content_only(tmp_path):
 
     small = size(200)
     assert small < 600_000 and size(400) < 2.1 * small
+
+
+def test_a_store_of_format_2_opens_whole_and_carries_on(provider, store):
+    shutil.copy(FIXTURES / "format-2.db", store)
+    assert sql(store, "PRAGMA user_version") == [(2,)]
+    provider.script(use("read_stored", search="code of page 3 is"), "Done")
+    agent = Agent(provider.model(), tools=[Memory()], store=store)
+    journal = agent.sessions.records("s", user="ann")
+    kinds = [record["type"] for record in journal]
+    assert {"compaction", "overflow", "window"} <= set(kinds)
+    assert all(
+        agent.sessions.request("s", n + 1, user="ann") for n in range(kinds.count("request"))
+    )
+    assert "K23757" in agent.run_sync("Go on", session="s", user="ann").calls[0].result
+    facts = agent.memories.list(superseded=True)
+    assert [fact.replaced_by for fact in facts] == [None, None, 2]
+    assert agent.memories.search("living", user="ann") == [facts[1]]
+    assert agent.memories.search("花生", user="ann") == [facts[0]]
 
 
 def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):

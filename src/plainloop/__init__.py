@@ -5,7 +5,19 @@ Every other module is private.
 """
 
 from plainloop.agent import Agent
-from plainloop.core.values import Call, Event, Limits, Pending, Progress, Result, Usage
+from plainloop.core.values import (
+    Call,
+    Cut,
+    Event,
+    Fact,
+    History,
+    Limits,
+    Pending,
+    Progress,
+    Result,
+    Round,
+    Usage,
+)
 from plainloop.errors import (
     ModelError,
     NotPending,
@@ -15,6 +27,7 @@ from plainloop.errors import (
     UsageError,
 )
 from plainloop.inspection.replay import Difference
+from plainloop.memory.memories import Memories
 from plainloop.providers.model import Model
 from plainloop.sessions import SessionInfo, Sessions
 from plainloop.tool import Tool, tool
@@ -24,9 +37,13 @@ __all__ = [
     "Agent",
     "Call",
     "Context",
+    "Cut",
     "Difference",
     "Event",
+    "Fact",
+    "History",
     "Limits",
+    "Memories",
     "Model",
     "ModelError",
     "NotPending",
@@ -34,6 +51,7 @@ __all__ = [
     "PlainloopError",
     "Progress",
     "Result",
+    "Round",
     "SessionBusy",
     "SessionInfo",
     "Sessions",

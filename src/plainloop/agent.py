@@ -8,14 +8,16 @@ from typing_extensions import TypeForm, TypeVar
 
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import UsageError
+from plainloop.memory.memories import Memories
 from plainloop.providers.model import Model
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.blueprint import Blueprint, ModelLike
+from plainloop.runtime.blueprint import Blueprint, ModelLike, Policy
 from plainloop.runtime.inbox import cancel, decisions
+from plainloop.runtime.scope import Toolkit
 from plainloop.runtime.turns import Emit, Input, Turn, events_of
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
-from plainloop.tool import ToolLike, collect
+from plainloop.tool import ToolLike
 from plainloop.typed.output import Output
 
 T = TypeVar("T", default=str)
@@ -53,6 +55,8 @@ class Agent(Generic[T]):
         output: The type of the answer: anything that pydantic validates.
         name: Labels this agent's events.
         skip_after_error: Once a call fails, leave the later calls of the same reply unrun.
+        compaction: How a long history is shrunk: summary, rule, window, or a function of History.
+        summary_model: The model that writes summaries. By default the agent's own.
     """
 
     def __init__(
@@ -66,13 +70,27 @@ class Agent(Generic[T]):
         output: TypeForm[T] = cast(Any, str),
         name: str | None = None,
         skip_after_error: bool = False,
+        compaction: Policy = "summary",
+        summary_model: Model | str | None = None,
     ) -> None:
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
-        chosen = model if isinstance(model, Model) or callable(model) else Model(model)
+        if not callable(compaction) and compaction not in ("summary", "rule", "window"):
+            raise UsageError(
+                f'compaction must be "summary", "rule", "window" or a function, not {compaction!r}.'
+            )
+        if not isinstance(tools, Iterable):
+            raise UsageError("tools must be a list, as in tools=[function].")
         self._blueprint = Blueprint(
-            chosen, instructions, collect(tools), Output(output), skip_after_error, limits, name
-        )
+            model if isinstance(model, Model) or callable(model) else Model(model),
+            instructions,
+            Output(output),
+            skip_after_error,
+            limits,
+            name,
+            compaction,
+            summary_model if isinstance(summary_model, Model | None) else Model(summary_model),
+        ).adding([tools] if isinstance(tools, Toolkit) else list(tools))
         self._store = open_store(store)
 
     @property
@@ -83,6 +101,11 @@ class Agent(Generic[T]):
     def sessions(self) -> Sessions:
         """The sessions in this agent's store, to list, inspect, fork and export."""
         return Sessions._of(self._store)
+
+    @property
+    def memories(self) -> Memories:
+        """What is remembered in this agent's store, to list, search, edit and delete."""
+        return Memories._of(self._store)
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
         """Send a message, and work until there is an answer or a reason to stop."""

@@ -147,8 +147,6 @@ ToolLike = Callable[..., Any] | Iterable[Callable[..., Any]]
 
 def collect(given: Iterable[ToolLike]) -> dict[str, Tool]:
     """An agent's tools by name. A toolkit is any iterable of tools."""
-    if not isinstance(given, Iterable):
-        raise UsageError("tools must be a list, as in tools=[function].")
     tools: dict[str, Tool] = {}
     for item in given:
         for one in item if isinstance(item, Iterable) and not isinstance(item, str) else [item]:
@@ -156,7 +154,7 @@ def collect(given: Iterable[ToolLike]) -> dict[str, Tool]:
                 raise UsageError(f"{one!r} is not a tool. Give a function, a Tool or a toolkit.")
             made = one if isinstance(one, Tool) else tool(one)
             if made._fault:  # such schemas come from elsewhere, and one must not stop the rest
-                warnings.warn(f"Tool {made.name!r} is left out: {made._fault}.", stacklevel=3)
+                warnings.warn(f"Tool {made.name!r} is left out: {made._fault}.", stacklevel=4)
             elif tools.setdefault(made.name, made) is not made:
                 raise UsageError(
                     f"Two tools are named {made.name!r}. Rename one with tool(name=...)."

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from plainloop.cli import chat, inspecting, running
+from plainloop.cli import chat, inspecting, memory, running
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
 from plainloop.errors import PlainloopError, UsageError
@@ -31,6 +31,7 @@ def _app() -> App:
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)
+    app.command(memory.commands(sort_key=len(commands)))
     return app
 
 

@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,7 @@ from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
+from plainloop.tool import ToolLike
 
 _OF_THE_MODEL = "model", "base_url", "protocol", "window"
 
@@ -60,6 +62,8 @@ class Options(Place):
     """Use json for a model that is weak at native tool calls."""
     window: int | None = None
     """The model's context size, in tokens."""
+    memory: bool | None = None
+    """Let the agent remember facts across sessions."""
     steps: int | None = None
     """Stop after this many model turns."""
     tokens: int | None = None
@@ -68,6 +72,8 @@ class Options(Place):
     """Stay within this many US dollars."""
     seconds: float | None = None
     """Stop after this long."""
+    context: int | None = None
+    """Keep each request within this many tokens."""
     debug: bool = False
     """Show each raw request and reply."""
 
@@ -88,6 +94,7 @@ class Options(Place):
             changes["instructions"] = self.instructions
         agent = copy.copy(load_agent(self.agent)) if self.agent else _built_in(changes["model"])
         agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
+        agent._blueprint = agent._blueprint.adding(self._toolkits(agent._blueprint.tools))
         agent._store = open_store(self.location())
         return agent
 
@@ -120,17 +127,26 @@ class Options(Place):
         )
         agent = replace(options, store=self.location()).load(default)
         tools = [tool["name"] for tool in state.setup.get("tools", [])]
-        if not options.agent and not state.flags and tools != list(agent._blueprint.tools):
+        if (
+            not options.agent
+            and not state.flags
+            and tools != list(agent._blueprint.tools_for(state))
+        ):
             raise UsageError("This session was run by another agent. Give its file with --agent.")
         return agent
 
     def limits(self, others: Limits) -> Limits | None:
-        given = self._given("steps", "tokens", "cost", "seconds")
+        given = self._given("steps", "tokens", "cost", "seconds", "context")
         return replace(others, **given) if given else None
+
+    def _toolkits(self, own: Container[str]) -> list[ToolLike]:
+        from plainloop.tools import Memory
+
+        return [Memory()] if self.memory and "remember" not in own else []
 
     def _flags(self) -> Json:
         """What is journalled, so that another process can carry on. An address can hold a key."""
-        flags = self._given("instructions", *_OF_THE_MODEL)
+        flags = self._given("instructions", "memory", *_OF_THE_MODEL)
         flags |= {"base_url": True} if self.base_url else {}
         return flags | ({"agent": absolute(self.agent)} if self.agent else {})
 

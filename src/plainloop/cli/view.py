@@ -17,6 +17,7 @@ _COLOURS = {
     "action": "cyan",
     "observation": "green",
     "approved": "green",
+    **dict.fromkeys(("memory", "cut", "window", "compacted", "summary"), "dim"),
     "note": "yellow",
     "warning": "yellow",
 }

@@ -1,12 +1,15 @@
-"""How much of a run's limits is left for the next request."""
+"""How much of a run's limits, and of the model's window, is left for the next request."""
 
 import math
 from typing import NamedTuple
 
-from plainloop.core.state import State
+from plainloop.core.state import Run, State
 
 MIN_REPLY = 64  # the least output worth a request, in tokens
+MIN_RESULT = 200  # a result is never cut below this many tokens
 NOTE = 48  # the note that asks for a wrap-up, in tokens
+MARGIN = 0.9  # of the context limit is used, because a request's size is partly an estimate
+NEARLY = 0.75  # of a budget is spent when the model is told to finish up
 
 
 class Rates(NamedTuple):
@@ -21,42 +24,101 @@ def limit_reached(state: State, rates: Rates) -> str | None:
     run = state.run
     if run.limits.steps and run.steps >= run.limits.steps:
         return "steps"
-    if run.limits.seconds and run.seconds >= run.limits.seconds:
+    if run.seconds >= deadline(run):
         return "time"
-    limit, room = _room(state, rates, state.tokens, reserve=run.steps > 0)
+    limit, room = _room(state, rates, state.size.tokens, reserve=run.steps > 0)
     return None if room else limit
+
+
+def deadline(run: Run) -> float:
+    """When ordinary work ends: early enough for a reply that is under way, and the wrap-up."""
+    seconds = run.limits.seconds or math.inf
+    return seconds - min(2 * run.slowest_reply, seconds / 2)
+
+
+def nearly_spent(state: State, rates: Rates) -> str | None:
+    """The budget that is mostly used, or that pays for only a few more requests like this one."""
+    run = state.run
+    if run.seconds >= NEARLY * deadline(run):
+        return "time"
+    for name, (whole, left, rate, _) in _budgets(run, rates).items():
+        if left < max(whole * (1 - NEARLY), 4 * state.size.tokens * rate):
+            return name
+    return None
+
+
+def affordable(state: State, rates: Rates) -> float:
+    """The input tokens that the budgets still pay for, beside the shortest reply."""
+    budgets = _budgets(state.run, rates).values()
+    counts = ((b.left - MIN_REPLY * b.output_rate) / b.input_rate for b in budgets if b.input_rate)
+    return min(counts, default=math.inf)
+
+
+def context_limit(state: State) -> float:
+    """The size at which the history is shrunk. It leaves room for the reply."""
+    model, limit = state.model, state.run.limits.context or math.inf
+    if model.window:
+        limit = min(limit, model.window - min(model.max_tokens, model.window // 2))
+    if learned := state.learned_window:
+        limit = min(limit, learned - min(model.max_tokens, learned // 4))
+    return limit * MARGIN
+
+
+def hard_limit(state: State) -> float:
+    """No larger request is sent. A learned window can be wrong, so the provider judges that."""
+    window = (state.model.window or math.inf) - min(MIN_REPLY, state.model.max_tokens)
+    return min(state.run.limits.context or math.inf, window)
+
+
+def result_limit(state: State, rates: Rates) -> int:
+    """The most that each result of the latest reply may add, in estimated tokens."""
+    run = state.run
+    room = min(context_limit(state), affordable(state, rates) - state.size.tokens)
+    share = room / max(4, 2 * len(run.reply.calls if run.reply else [])) / state.size.density
+    return int(min(max(share, MIN_RESULT), max(run.limits.result or 2**62, MIN_RESULT)))
 
 
 def step_room(state: State, rates: Rates) -> int:
     """The output allowed in an ordinary step. After the first, a wrap-up must stay affordable."""
-    return _room(state, rates, state.tokens, reserve=state.run.steps > 0)[1]
+    return _room(state, rates, state.size.tokens, reserve=state.run.steps > 0)[1]
 
 
 def last_room(state: State, rates: Rates, added: int = 0) -> int:
     """The output allowed in a wrap-up, which may use all that is left."""
-    return _room(state, rates, state.tokens + added, reserve=False)[1]
+    return _room(state, rates, state.size.tokens + added, reserve=False)[1]
+
+
+class _Budget(NamedTuple):
+    whole: float
+    left: float
+    input_rate: float
+    output_rate: float
+
+
+def _budgets(run: Run, rates: Rates) -> dict[str, _Budget]:
+    budgets, used = {}, run.usage
+    if tokens := run.limits.tokens:
+        budgets["tokens"] = _Budget(tokens, tokens - used.input_tokens - used.output_tokens, 1, 1)
+    if cost := run.limits.cost:
+        budgets["cost"] = _Budget(cost, cost - (used.cost or 0), *rates)
+    return budgets
 
 
 def _room(state: State, rates: Rates, size: int, *, reserve: bool) -> tuple[str, int]:
     """The tightest limit, and the output tokens that it allows: zero if too few to be of use."""
-    run, model = state.run, state.model
-
-    def affordable(left: float, input_rate: float, output_rate: float) -> float:
+    model = state.model
+    rooms = {"output": float(model.max_tokens)}
+    for name, (_, left, input_rate, output_rate) in _budgets(state.run, rates).items():
         left -= size * input_rate
         if reserve:  # the wrap-up sends everything again, this reply included
             left -= (size + NOTE) * input_rate + MIN_REPLY * output_rate
             output_rate += input_rate
-        return left / output_rate if output_rate else math.copysign(math.inf, left)
-
-    rooms = {"output": float(model.max_tokens)}
-    if run.limits.tokens:
-        spent = run.usage.input_tokens + run.usage.output_tokens
-        rooms["tokens"] = affordable(run.limits.tokens - spent, 1, 1)
-    if run.limits.cost:
-        rooms["cost"] = affordable(run.limits.cost - (run.usage.cost or 0), *rates)
+        rooms[name] = left / output_rate if output_rate else math.copysign(math.inf, left)
+    if learned := state.learned_window:
+        rooms["learned"] = max(4 * MIN_REPLY, min(learned // 4, learned - size))
     if model.window:
         rooms["context"] = model.window - size
-    if run.limits.context and size > run.limits.context:
+    if size > hard_limit(state):
         rooms["context"] = 0
     limit = min(rooms, key=rooms.__getitem__)
     return limit, int(rooms[limit]) if rooms[limit] >= min(MIN_REPLY, model.max_tokens) else 0

@@ -44,14 +44,15 @@ def refused_before(run: Run, call: CallState) -> bool:
     return call.key in run.refused or run.denials[call.name] >= MAX_DENIALS
 
 
-def public_calls(run: Run) -> list[Call]:
-    def public(call: CallState) -> Call:
-        if call.status:
-            return Call(call.id, call.name, call.arguments, call.status, call.result.text)
-        status: CallStatus = "pending" if run.undecided else abandoned(call)["status"]
-        return Call(call.id, call.name, call.arguments, status, None)
+def public_call(run: Run, call: CallState) -> Call:
+    if call.status:
+        return Call(call.id, call.name, call.arguments, call.status, call.result.text)
+    status: CallStatus = "pending" if run.undecided else abandoned(call)["status"]
+    return Call(call.id, call.name, call.arguments, status, None)
 
-    return [public(call) for call in run.calls]
+
+def public_calls(run: Run) -> list[Call]:
+    return [public_call(run, call) for call in run.calls]
 
 
 def public_pending(run: Run, session: str, user: str | None) -> list[Pending]:

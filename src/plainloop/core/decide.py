@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from plainloop.core import prompts
-from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, step_room
+from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, nearly_spent, step_room
 from plainloop.core.events import CallState, Reply
+from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context
 from plainloop.core.state import State
 from plainloop.core.text import Json, unfenced
 from plainloop.core.values import Status
@@ -46,7 +47,7 @@ class Finish:
     output: str | None = None
 
 
-Action = Ask | RunCalls | Note | Finish
+Action = Ask | RunCalls | Note | Compact | Finish
 
 
 def as_record(action: Ask | Note | Finish) -> Json:
@@ -64,7 +65,7 @@ _FAILURES = {
 }
 _STOPS = {
     "loop": "The model kept repeating calls that told it nothing new.",
-    "context": "The conversation does not fit the context window. Send less, in a new session.",
+    "context": "The conversation does not fit the context window. Send less, or allow more.",
 }
 
 
@@ -78,10 +79,14 @@ def decide(state: State, rates: Rates) -> Action:
         return Note("carry_on", prompts.CARRY_ON)
     if reply and (action := _after_calls(state) if reply.calls else _judge(state, reply)):
         return action
+    if shrinking := _make_room(state, rates):
+        return shrinking
     if limit := "loop" if run.repeats >= MAX_REPEATS else limit_reached(state, rates):
         if not last_room(state, rates, NOTE):
-            return _stop(limit)
+            return fit_budget(state, rates) or _stop(limit)
         return Note("wrap_up", prompts.WRAP_UP.format(reason=limit), limit)
+    if run.steps and "economise" not in run.told and (limit := nearly_spent(state, rates)):
+        return Note("economise", prompts.ECONOMISE.format(reason=limit))
     return Ask(step_room(state, rates), without=_stuck_on(state))
 
 
@@ -90,6 +95,13 @@ def correct(state: State, fault: str, detail: str = "") -> Note | Finish:
     if state.run.faults >= MAX_FAULTS:
         return Finish("failed", fault, _FAILURES[fault].format(detail=detail))
     return Note(fault, prompts.CORRECTIONS[fault].format(detail=detail))
+
+
+def _make_room(state: State, rates: Rates) -> Compact | Finish | None:
+    try:
+        return fit_context(state, rates)
+    except TooLarge as error:
+        return Finish("stopped", "context", str(error))
 
 
 def _after_calls(state: State) -> Note | Finish | None:
@@ -120,8 +132,6 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
             return Finish("failed", "unfinished", f"The reply ended early ({reply.detail}).")
         case "refusal":
             return Finish("failed", "refusal", f"The model refused: {reply.detail}")
-        case "overflow":
-            return _stop("context")
         case "length":
             return correct(state, "truncated")
         case "invalid":
@@ -141,10 +151,12 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
     return Finish("done", output=reply.text)
 
 
-def _wrap_up(state: State, limit: str, rates: Rates) -> Ask | Finish:
+def _wrap_up(state: State, limit: str, rates: Rates) -> Ask | Compact | Finish:
     if reply := state.run.reply:
         usable = reply.text.strip() and not _is_written_call(state, reply.text)
         return _stop(limit, reply.text if usable else None)
+    if shrinking := _make_room(state, rates):
+        return shrinking
     room = last_room(state, rates)
     return Ask(room, last=True) if room and not state.run.gave_up else _stop(limit)
 

@@ -56,6 +56,7 @@ class Content:
 
     text: str
     images: list[Json] = field(default_factory=list)
+    role: Literal["user", "note", "memory"] = "note"
 
 
 @dataclass
@@ -82,6 +83,7 @@ class CallState:
     repeatable: bool = False
     status: CallStatus | None = None  # None while it is open
     result: Content = field(default_factory=lambda: Content(""))
+    preview: str | None = None  # what the model is shown of a large result
 
     @property
     def denial(self) -> Json | None:
@@ -104,6 +106,11 @@ class Reply:
     native: Any  # the reply in the provider's own form, where it has to be sent back
     step: str | None  # under the JSON protocol, the step as the model wrote it
     request: str  # the user's message that it works on
+    tokens: int  # an estimate of what sending it back takes
+
+
+# One message to the model: the user's or a note, a reply, or the results of that reply's calls.
+Item = Content | Reply | list[CallState]
 
 
 class CutOff(ValueError):

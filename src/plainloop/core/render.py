@@ -9,6 +9,7 @@ from plainloop.core import prompts, steps
 from plainloop.core.events import CallState, Content, Reply
 from plainloop.core.state import State
 from plainloop.core.text import Json
+from plainloop.core.view import gap, shown
 
 _NOT_PORTABLE = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -25,24 +26,35 @@ class Message:
 
 
 def render(state: State, start: int = 0) -> Iterator[Message]:
-    """The messages for `history[start:]`. An item never depends on a later one."""
-    model = state.model
-    for index in range(start, len(state.history)):
-        item = state.history[index]
+    """The messages for `history[start:]`, in the state's view. None depends on a later one."""
+    model, view, history = state.model, state.view, state.history
+    if not start and view.start:
+        kept = [item for index in view.keep if isinstance(item := history[index], Content)]
+        for number, content in enumerate([*kept, gap(view, readable=bool(state.setup["tools"]))]):
+            yield from _user(state, content, after_user=number > 0)
+    for index in range(max(start, view.start), len(history)):
+        item, before = history[index], history[index - 1] if index > view.start else None
         if isinstance(item, Reply):
             yield _assistant(state, item, index)
-            continue
-        if isinstance(item, list):
-            reply = state.history[index - 1]
-            assert isinstance(reply, Reply)
-            if model.protocol == "native":
-                yield Message("tool", calls=_for_wire(state, reply))
+        elif isinstance(item, Content):
+            yield from _user(state, item, after_user=index > 0 and not isinstance(before, Reply))
+        else:
+            assert isinstance(before, Reply)
+            results = [shown(call, stubbed=index < view.stubs) for call in item]
+            if model.protocol == "json":
+                yield from _user(state, steps.results(before, results), after_user=False)
                 continue
-            item = steps.results(reply)
-        if model.alternate and index and not isinstance(state.history[index - 1], Reply):
-            yield Message("assistant", "OK.")
-        item = _visible(state, item)
-        yield Message("user", item.text, item.images)
+            calls = _for_wire(state, before)
+            for call, result in zip(calls, results, strict=True):
+                call.result = _visible(state, result)
+            yield Message("tool", calls=calls)
+
+
+def _user(state: State, content: Content, *, after_user: bool) -> Iterator[Message]:
+    if after_user and state.model.alternate:
+        yield Message("assistant", "OK.")
+    content = _visible(state, content)
+    yield Message("user", content.text, content.images)
 
 
 def _assistant(state: State, reply: Reply, index: int) -> Message:
@@ -64,7 +76,6 @@ def _for_wire(state: State, reply: Reply) -> list[CallState]:
             arguments=call.proposed,
             id=(own and call.provider_id) or call.id,
             name=_NOT_PORTABLE.sub("_", call.name)[:64] or "unnamed",
-            result=_visible(state, call.result),
         )
         for call in reply.calls
     ]

@@ -12,7 +12,7 @@ _OUR_ID = re.compile(r"call\d{5,}")
 def reply_record(state: State, reply: Json, max_tokens: int) -> Json:
     if not reply["usage"]["input_tokens"]:  # not reported, and limits have to count something
         written = estimate_tokens(dumps([reply["text"], reply["thought"], reply["calls"]]))
-        usage = {**reply["usage"], "input_tokens": state.tokens, "output_tokens": written}
+        usage = {**reply["usage"], "input_tokens": state.size.tokens, "output_tokens": written}
         reply = {**reply, "usage": usage, "estimated": True}
     elif (
         reply["calls"] and reply["stop"] == "end" and reply["usage"]["output_tokens"] == max_tokens
@@ -37,15 +37,3 @@ def _identified(state: State, calls: list[Json]) -> list[Json]:
         identified.append(entry if taken or not theirs else {**entry, "provider_id": theirs})
         seen.add(theirs)
     return identified
-
-
-def truncation_warning(state: State, usage: Json) -> str | None:
-    """Some servers drop what does not fit their window, and answer as if nothing happened."""
-    sent, read = state.tokens, usage["input_tokens"]
-    # What an image costs varies too much for the estimate to be evidence.
-    if sent - read < 1000 or read > sent * 0.5 or state.has_images or state.run.warnings:
-        return None
-    return (
-        f"The server seems to have truncated the prompt: about {sent:,} tokens were sent and it "
-        f"counted {read:,}. Raise its context size, and give that size as Model(window=...)."
-    )

@@ -11,6 +11,7 @@ from plainloop.core.events import (
     CallState,
     Content,
     CutOff,
+    Item,
     Record,
     Reply,
     Settings,
@@ -18,9 +19,7 @@ from plainloop.core.events import (
 )
 from plainloop.core.text import Json, dumps, estimate_tokens
 from plainloop.core.values import Limits, Usage
-
-# One message to the model: the user's or a note, a reply, or the results of that reply's calls.
-Item = Content | Reply | list[CallState]
+from plainloop.core.view import INSTRUCTIONS, TOOLS, Size, View, weigh
 
 
 @dataclass
@@ -35,11 +34,19 @@ class Run:
     limits: Limits
     own_limits: bool  # given for this run, as opposed to the agent's defaults
     opened: int  # the position of its start, or of its latest resume
+    at: int  # the position of its message in the history
     usage: Usage = field(default_factory=Usage)
     steps: int = 0  # replies, not counting wrap-ups
     seconds: float = 0.0
     calls: list[CallState] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    told: set[str] = field(default_factory=set)  # the kinds of its notes and warnings
+    sizes: list[int] = field(default_factory=list)  # of its requests, since any compaction
+    slowest_reply: float = 0.0
+    asked: tuple[int, float] = (0, 0.0)  # the latest request's max_tokens, and its time
+    overflows: int = 0  # in a row
+    refused_room: int = 0  # the max_tokens of a request that overflowed, until that is dealt with
+    before_doubt: View | None = None  # comes back if a smaller request fails all the same
     reply: Reply | None = None  # the latest, until a note answers it
     faults: int = 0  # replies in a row that made no usable call
     repeats: int = 0  # steps in a row that learned nothing
@@ -74,7 +81,11 @@ class State:
     history: list[Item] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     last_break: int = 0  # what comes before this item is not what the model saw at the time
-    tokens: int = 0  # the size of the next request: the last reported one, plus estimates
+    view: View = field(default_factory=View)
+    size: Size = field(default_factory=Size)
+    stored: bool = False  # there is text that the model has to ask for
+    accepted: int = 0  # the largest request that this model has taken
+    windows: dict[object, int] = field(default_factory=dict)  # as overflows have shown them
     has_images: bool = False
     call_count: int = 0
     provider_ids: set[str] = field(default_factory=set)
@@ -87,6 +98,11 @@ class State:
     @property
     def run(self) -> Run:
         return self.runs[-1]
+
+    @property
+    def learned_window(self) -> int | None:
+        """Giving the model another `window` makes it forget what was learned."""
+        return self.windows.get((self.model.origin, self.model.window))
 
 
 def fold(records: Iterable[Record]) -> State:
@@ -105,13 +121,25 @@ def apply(state: State, record: Record) -> State:
         case "start":
             names = data["run"], data["key"], data["agent"]
             limits = Limits(**data["limits"]), data["own"]
-            state.runs.append(Run(*names, data["text"], data["require"], *limits, record.seq))
+            places = record.seq, len(state.history)
+            state.runs.append(Run(*names, data["text"], data["require"], *limits, *places))
             state.flags = data.get("flags", {})
-            _say(state, Content(data["text"], data.get("images", [])))
+            _say(state, Content(data["text"], data.get("images", []), "user"))
         case "setup":
             _set_up(state, data)
         case "break":
             state.last_break = len(state.history)
+        case "request" if "summary" not in data:
+            state.run.asked = data["max_tokens"], record.time
+        case "window":
+            _learn_window(state, data["tokens"])
+        case "overflow":
+            _overflow(state, data["cause"])
+        case "compaction":
+            state.run.usage += Usage(**data.get("usage", {}))
+            _look_at(
+                state, View(data["start"], tuple(data["keep"]), data["summary"], data["stubs"])
+            )
         case "reply":
             _reply(state, data)
         case "approval":
@@ -129,15 +157,20 @@ def apply(state: State, record: Record) -> State:
         case "note":
             state.run.reply, state.run.reopened = None, False
             state.run.stopping = data.get("limit")
-            _say(state, Content(data["text"]))
+            state.run.told.add(data["kind"])
+            _say(state, Content(data["text"], [], "memory" if data["kind"] == "memory" else "note"))
         case "discarded" if data.get("out_of_time"):
             # Timers can fire a moment early, and this must count as the limit all the same.
             state.run.seconds = max(state.run.seconds, state.run.limits.seconds or 0)
             state.run.gave_up = bool(state.run.stopping)
         case "warning":
             state.run.warnings.append(data["text"])
+            state.run.told.add(data.get("kind", "truncation"))
         case "end":
             state.run.end, state.run.end_seq = data, record.seq
+            if view := state.run.before_doubt:
+                state.run.before_doubt = None
+                _look_at(state, view)
             if data["status"] == "cancelled":
                 for call in state.run.open_calls:
                     call.approval = call.approval if call.denial else None
@@ -153,13 +186,35 @@ def _say(state: State, content: Content) -> None:
     last = state.history[-1] if state.history else None
     if isinstance(last, Reply) and last.stop == "pause":
         state.last_break = len(state.history)  # half a turn is valid only as the last message
-    state.history.append(content)
-    _count(state, content)
-
-
-def _count(state: State, content: Content) -> None:
-    state.tokens += estimate_tokens(content.text, len(content.images))
     state.has_images |= bool(content.images)
+    _add(state, content)
+
+
+def _add(state: State, item: Item) -> None:
+    state.history.append(item)
+    for part, tokens in weigh(item):
+        state.size.add(part, tokens)
+
+
+def _look_at(state: State, view: View) -> None:
+    state.view, state.size = view, state.size.under(view, state.history)
+    state.last_break, state.stored = len(state.history), True
+    state.run.refused_room, state.run.sizes = 0, []
+
+
+def _learn_window(state: State, tokens: int) -> None:
+    state.windows[state.model.origin, state.model.window] = tokens
+
+
+def _overflow(state: State, cause: str) -> None:
+    """`cause` is stated (a `window` record follows), unstated, or doubtful."""
+    run, size = state.run, state.size.believed
+    run.overflows, run.refused_room = run.overflows + 1, run.asked[0]
+    if cause == "doubtful":
+        run.before_doubt = state.view
+    elif cause == "unstated":
+        # If no request has been taken yet, the room asked for the reply may be to blame.
+        _learn_window(state, size if state.accepted else (size + run.refused_room) // 2)
 
 
 def _set_up(state: State, changes: Json) -> None:
@@ -172,13 +227,22 @@ def _set_up(state: State, changes: Json) -> None:
     state.model = Settings(**state.setup["model"])
     if (after := prefix()) != before:
         state.last_break = len(state.history)
-        state.tokens += estimate_tokens(after[0]) - estimate_tokens(before[0])
+        state.accepted *= after[1] == before[1]
+        system = estimate_tokens(state.setup["system"])
+        tools = estimate_tokens(dumps(state.setup["tools"]))
+        if state.model.protocol == "json":  # they are listed in the system prompt
+            tools = estimate_tokens(state.setup["system"].partition("\n\nTools:\n")[2])
+            system -= tools
+        for part, tokens in ((INSTRUCTIONS, system), (TOOLS, tools)):
+            state.size.add(part, tokens - state.size.parts[part])
 
 
 def _reply(state: State, data: Json) -> None:
     run, stop, usage = state.run, data["stop"], Usage(**data["usage"], steps=1)
     calls = [_new_call(call, stop) for call in data.get("calls", [])]
-    run.reply = reply = Reply(
+    written = [data.get("text", ""), data.get("thought", "") if "native" in data else ""]
+    written += [call["name"] + call["arguments"] for call in data.get("calls", [])]
+    reply = Reply(
         data.get("text", ""),
         calls,
         stop,
@@ -187,19 +251,26 @@ def _reply(state: State, data: Json) -> None:
         data.get("native"),
         data.get("step"),
         run.input,
+        estimate_tokens(data.get("step") or "".join(written)),
     )
     run.usage += usage
     run.steps += not run.stopping
     run.calls += calls
-    usable = calls and not any(call.problem == prompts.CUT_OFF for call in calls)
-    run.faults = 0 if usable else run.faults + 1
     state.call_count += len(calls)
     state.provider_ids.update(call.provider_id for call in calls)
-    state.tokens = usage.input_tokens
+    state.size.anchor(usage.input_tokens)
+    run.sizes.append(usage.input_tokens)
+    run.slowest_reply = max(run.slowest_reply, state.time - run.asked[1])
+    if stop == "overflow":
+        return _overflow(state, "unstated")
+    usable = calls and not any(call.problem == prompts.CUT_OFF for call in calls)
+    run.reply, run.faults = reply, 0 if usable else run.faults + 1
+    run.overflows, run.refused_room, run.before_doubt = 0, 0, None
+    state.accepted = max(state.accepted, state.size.believed)
     # Providers refuse an empty message, and reasoning that led to nothing.
     if calls or reply.text.strip() or (stop == "pause" and reply.native):
-        state.history.append(reply)
-        state.tokens += usage.output_tokens
+        _add(state, reply)
+        state.size.tokens = usage.input_tokens + usage.output_tokens
 
 
 def _new_call(data: Json, stop: str) -> CallState:
@@ -236,11 +307,13 @@ def _decision(run: Run, data: Json) -> None:
 def _result(state: State, data: Json) -> None:
     run, call = state.run, _open_call(state, data["id"])
     call.status, call.result = data["status"], Content(data["text"], data.get("images", []))
-    _count(state, call.result)
+    call.preview = data.get("preview")
+    state.stored |= bool(call.preview)
+    state.has_images |= bool(call.result.images)
     if call.status == "unknown":
         state.doubts.add(call.key)
     if run.reply and not run.open_calls:
-        state.history.append(run.reply.calls)
+        _add(state, run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.
         learned = False
         for done in run.reply.calls:
@@ -254,8 +327,10 @@ def _resume(state: State, data: Json) -> None:
     if run.end and not run.open_calls and (run.stopping or run.end["status"] != "cancelled"):
         run.reopened = bool(run.stopping) or isinstance(state.history[-1], Reply)
         run.reply, run.stopping, run.faults, run.repeats = None, None, 0, 0
-        run.gave_up = False
-    run.limits, run.own_limits, run.end = Limits(**data["limits"]), data["own"], None
+        run.gave_up, run.overflows, run.refused_room = False, 0, 0
+    if (limits := Limits(**data["limits"])) != run.limits:
+        run.told.discard("economise")
+    run.limits, run.own_limits, run.end = limits, data["own"], None
 
 
 def _fork(state: State, data: Json) -> None:

@@ -100,14 +100,14 @@ def written(reply: Reply) -> str:
     )
 
 
-def results(reply: Reply) -> Content:
+def results(reply: Reply, shown: list[Content]) -> Content:
     """The results, and the request once more: a small model soon loses sight of its other parts."""
     lines = [
         (prompts.STEP_RESULT if call.status == "ok" else prompts.STEP_FAILURE).format(
-            name=call.name, text=call.result.text or prompts.NO_OUTPUT
+            name=call.name, text=result.text or prompts.NO_OUTPUT
         )
-        for call in reply.calls
+        for call, result in zip(reply.calls, shown, strict=True)
     ]
     lines.append(prompts.STEP_REMINDER.format(request=shorten(reply.request, 300)))
-    images = [image for call in reply.calls for image in call.result.images]
+    images = [image for result in shown for image in result.images]
     return Content("\n".join(lines), images)

@@ -66,3 +66,23 @@ def estimate_tokens(text: str, images: int = 0) -> int:
     """About four ASCII characters to a token, and one Chinese character."""
     wide = 0 if text.isascii() else len(text) - len(text.encode("ascii", "ignore"))
     return (len(text) - wide) // 4 + wide + images * IMAGE_TOKENS + 4
+
+
+def head(text: str, tokens: int) -> str:
+    """As much of the start as fits in about that many tokens."""
+    text = text[: max(0, tokens) * 4]
+    while text and (size := estimate_tokens(text) - 4) > tokens:
+        text = text[: len(text) * tokens // size]
+    return text
+
+
+def tail(text: str, tokens: int) -> str:
+    return head(text[: -max(0, tokens) * 4 - 1 : -1], tokens)[::-1]
+
+
+def clip(text: str, tokens: int) -> str:
+    """The text, or its start and end if it is over that many tokens."""
+    if estimate_tokens(text) <= tokens:
+        return text
+    half = (tokens - 7) // 2
+    return f"{head(text, half)} … {tail(text, half)}" if half > 0 else ""

@@ -18,13 +18,17 @@ def check_positive(name: str, value: object) -> None:
 
 @dataclass(frozen=True)
 class Limits:
-    """Bounds on one run, carried across resumes. `context` bounds one request, in tokens."""
+    """Bounds on one run, carried across resumes.
+
+    `context` bounds one request, and `result` what one tool result adds to it, in tokens.
+    """
 
     steps: int | None = 50
     tokens: int | None = None
     cost: float | None = None
     seconds: float | None = None
     context: int | None = None
+    result: int | None = 10_000
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -56,7 +60,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call as the journal has it. `result` is the text that the model is given."""
+    """A tool call as the journal has it. `result` is its whole text, however large."""
 
     id: str
     name: str
@@ -110,3 +114,54 @@ class Progress:
     input: str
     usage: Usage
     calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Round:
+    """A message, or a reply together with its calls and their results."""
+
+    role: Literal["user", "note", "memory", "assistant"]
+    text: str
+    calls: list[Call]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class History:
+    """What a compaction policy is shown. `summary` stands for the rounds that are already gone."""
+
+    rounds: list[Round]
+    summary: str
+    limit: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A policy's verdict: leave out the first `drop` rounds, and stub results in the first `stub`.
+
+    `summary` replaces the earlier one. With None, it is written by rule.
+    """
+
+    drop: int = 0
+    stub: int = 0
+    summary: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(count, int) and count >= 0 for count in (self.drop, self.stub)):
+            raise UsageError("drop and stub are numbers of rounds, from zero up.")
+        if not isinstance(self.summary, str | None):
+            raise UsageError(f"summary must be text, not {type(self.summary).__name__}.")
+
+
+@dataclass(frozen=True)
+class Fact:
+    """One memory. In a slot, `key` is its profile field or its call. `time` is a Unix time."""
+
+    id: int
+    text: str
+    slot: str
+    key: str
+    source: str
+    time: float
+    replaced_by: int | None
+    user: str | None

@@ -1,7 +1,8 @@
 """A recorded session against today's code, with no model and no tool run.
 
 Two states walk the journal together. One is what happened. The other takes only what came from
-outside (messages, replies, results, decisions and the clock) and lets today's agent do the rest.
+outside (messages, replies, results, decisions, memories, compactions and the clock) and lets
+today's agent do the rest.
 """
 
 from dataclasses import dataclass
@@ -10,12 +11,14 @@ from typing import Any
 from plainloop.core.calls import result_record
 from plainloop.core.decide import Action, Ask, Finish, Note, as_record
 from plainloop.core.events import Content, Record
+from plainloop.core.fitting import Compact
 from plainloop.core.state import State, apply
 from plainloop.core.text import Json, clean, shorten
 from plainloop.inspection.requests import as_sent, difference
 from plainloop.providers.request import Requests
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import needs_approval, validate
+from plainloop.runtime.steering import SetUp, Steering
 from plainloop.typed.context import Context
 
 
@@ -59,14 +62,23 @@ class _Walk:
                 limits = data["limits"] if data["own"] else vars(self.agent.limits)
                 apply(self.now, record._replace(data={**data, "limits": limits}))
                 self.agent = self.agent.for_session(self.now)
-                self._choose_model()
+                self.steering = Steering(self.agent, self.now)
+                if changes := self.agent.changes(self.now, self.steering.model):
+                    self._add("setup", changes)
                 return
             case "setup":
                 return
-            case "note":
+            case "note" if data["kind"] != "memory":
                 if isinstance(action := self._decide(), Note):
                     self._add("note", as_record(action))
                 return
+            case "request" if "summary" in data:
+                self.matched += 1
+            case "compaction":
+                if not isinstance(action := self._after_notes(), Compact):
+                    raise _Parted(
+                        f"The history was shrunk here. Now the run would {_told(action)}."
+                    )
             case "request":
                 self._compare_request(record)
             case "end" if data["status"] in ("done", "stopped", "failed"):
@@ -78,15 +90,9 @@ class _Walk:
     def _add(self, kind: str, data: Json) -> None:
         apply(self.now, Record(self.now.seq, kind, self.now.time, clean(data)))
 
-    def _choose_model(self) -> None:
-        self.model, self.chosen_at = self.agent.pick(self.now.run), self.now.run.usage.steps
-        self._add("setup", self.agent.changes(self.now, self.model))
-
     def _decide(self) -> Action:
-        action = self.agent.decide(self.now, self.model)
-        if isinstance(action, Ask) and self.chosen_at != self.now.run.usage.steps:
-            self._choose_model()
-            return self._decide()
+        while isinstance(action := self.steering.next(), SetUp):
+            self._add("setup", action.changes)
         return action
 
     def _after_notes(self) -> Action:
@@ -117,7 +123,7 @@ class _Walk:
 
     async def _compare_call(self, kind: str, data: Json) -> Json:
         call = next(c for c in self.now.run.open_calls if c.id == data.get("call", data["id"]))
-        valid = validate(self.agent.tools, call)
+        valid = validate(self.agent.tools_for(self.now), call)
         if kind == "result":
             if call.started or data["status"] != "error":
                 return data
@@ -141,4 +147,6 @@ def _told(action: Action) -> str:
             return f"end as {status}" + (f" ({reason})" if reason else "")
         case Note(text=text):
             return f"tell the model: {shorten(text, 300).rstrip('.')}"
+        case Compact():
+            return "shrink its history"
     return "go on"

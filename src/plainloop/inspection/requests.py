@@ -9,7 +9,7 @@ from plainloop.core.events import RENDERER, Record
 from plainloop.core.state import State, fold
 from plainloop.core.text import dumps
 from plainloop.errors import UsageError
-from plainloop.providers.request import Request, Requests
+from plainloop.providers.request import Request, Requests, lone_state
 
 
 def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
@@ -31,6 +31,7 @@ def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
 
 def as_sent(state: State, request: Record) -> Request:
     data = request.data
+    state = lone_state(data["summary"]) if "summary" in data else state
     return Requests().build(state, Ask(data["max_tokens"], data["last"], data.get("without")))
 
 

@@ -8,6 +8,7 @@ from plainloop.core.events import Record
 from plainloop.core.state import State, apply
 from plainloop.core.text import Json, shorten
 from plainloop.core.values import Usage
+from plainloop.inspection.spending import Spending
 
 SHOWN = 600  # characters of one entry, unless all is asked for
 INDENT = " " * 13
@@ -46,30 +47,42 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             if "arguments" in data:
                 yield "action", call_text(data["name"], data["arguments"])
             yield "observation" if data["status"] == "ok" else data["status"], data["text"]
+            if "preview" in data:
+                yield "cut", f"{len(data['text']):,} characters. The model sees the start and end."
         case "decision":
             edit = f" as {call_text('', data['arguments'])}" if "arguments" in data else ""
             reason = f": {data['reason']}" if data.get("reason") else ""
             label = "approved" if data["decision"] == "approve" else "refused"
             yield label, f"{data['id']} by {data['by']} at {clock(data['at'])}{edit}{reason}"
         case "note" | "warning":
-            yield kind, data["text"]
+            yield "memory" if data.get("kind") == "memory" else kind, data["text"]
+        case "window":
+            yield kind, f"The provider says that it takes {data['tokens']:,} tokens."
+        case "compaction":
+            sizes = f"from about {data['before']:,} tokens to {data['after']:,}"
+            spent = f" · {usage_text(Usage(**data['usage']))}" if "usage" in data else ""
+            yield "compacted", sizes + spent
+            if data["writer"]:
+                yield "summary", f"By {data['writer']}: {data['summary']}"
 
 
 def timeline(records: list[Record], *, full: bool) -> str:
     lines = []
     for label, text in _history(records):
         # What a person was asked, and what they decided, is never cut short.
-        whole = full or label in ("approval", "approved", "refused")
-        body = (text if whole else shorten(text, SHOWN)).strip().replace("\n", f"\n{INDENT}")
+        whole = full or label in ("approval", "approved", "refused", "input")
+        body = text if whole else shorten(text, SHOWN)
+        body = (body if label == "input" else body.strip()).replace("\n", f"\n{INDENT}")
         gap = "\n" * (label in ("user", "total") or label.startswith("step"))
         lines.append(f"{gap}{label:<12} {body}".rstrip())
     return "\n".join(lines).strip()
 
 
 def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
-    state, requests, steps = State(), 0, 0
+    state, spending, requests, steps = State(), Spending(), 0, 0
     began: dict[str, float] = {}
     for record in records:
+        spending.count(state, record)
         apply(state, record)
         _, kind, time, data = record
         match kind:
@@ -121,3 +134,5 @@ def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
         yield "unfinished", "The run is active, or was interrupted."
     usage = sum((run.usage for run in state.runs), Usage())
     yield "total", total_text(usage, sum(run.seconds for run in state.runs))
+    if usage.input_tokens:
+        yield "input", "\n".join(spending.lines(usage))

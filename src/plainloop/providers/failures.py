@@ -24,6 +24,25 @@ _OVERFLOW = re.compile(
     "|exceeds the maximum number of tokens allowed|Context size has been exceeded"
     r'|exceeded max context length|"code": "?1261\b'
 )
+# For servers whose wording is not known: something that has a size, beside a word for too much.
+_SIZED = r"context|prompt|input|conversation|sequence|messages|tokens|上下文|输入|长度"
+_EXCESS = (
+    r"exceed|too (long|large|big|many tokens)|(longer|larger) than|overflow|not fit|is full"
+    r"|(over|past|beyond) the|超[过出长限]|过长|太长"
+)
+_TOO_MUCH = re.compile(rf"({_SIZED}).{{0,60}}({_EXCESS})|({_EXCESS}).{{0,60}}({_SIZED})", re.I)
+_OTHER_LIMIT = re.compile(
+    r"max_(\w+_)?tokens|output tokens|deadline|time.?out|rate|quota|image|schema|\w\[\d+]\.", re.I
+)
+_WINDOW = [
+    re.compile(pattern, re.I)
+    for pattern in (
+        r"> ?(\d{3,9})",
+        r"(\d{3,9}) maximum context",
+        r"should be \[1, (\d{3,9})]",
+        r"(?:context (?:length|window|size)|tokens allowed|limit)(?: is| of|:)? \(?(\d{3,9})",
+    )
+]
 # An error inside a stream has no HTTP status of its own.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -41,6 +60,12 @@ class InvalidCall(ModelError):
 
 class StaleThinking(ModelError):
     """Claude refused thinking that belongs to a different prefix."""
+
+
+class Overflow(ModelError):
+    """The request is too large. `window` is the size that the provider names, if it does."""
+
+    window: int | None = None
 
 
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelError:
@@ -68,6 +93,14 @@ def from_body(body: Any, status: int | None = None) -> ModelError:
         return InvalidCall(message, kind, status)
     if "bound to a different conversation" in message:
         return StaleThinking(message, kind, status)
+    vague = kind in ("request", "server") and not _OTHER_LIMIT.search(message[:2000])
+    if kind == "overflow" or (vague and _TOO_MUCH.search(message[:2000])):
+        overflow, plain = (
+            Overflow(message, "overflow", status),
+            re.sub(r"(?<=\d),(?=\d)", "", message),
+        )
+        overflow.window = next((int(m[1]) for p in _WINDOW if (m := p.search(plain))), None)
+        return overflow
     error = ModelError(message, kind, status)
     if delay := re.search(r'"retryDelay": "(\d+(\.\d+)?)s"', everything):
         error.retry_after = float(delay[1])

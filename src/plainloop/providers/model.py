@@ -84,6 +84,7 @@ class Model:
             vendor, name, stream=stream, send_reasoning=send_reasoning, **settings
         )
         self._price = prices.fixed(price) if price else prices.listed(self._preset.prices, name)
+        self._stated_window: int | None = None  # as the provider gave it in an overflow error
 
     def __repr__(self) -> str:
         return f"Model({self.spec!r})"
@@ -104,6 +105,14 @@ class Model:
         except (TypeError, ValueError) as error:
             raise UsageError(f"extra must hold only JSON values: {error}.") from None
         return {name: clean(value) for name, value in fields.items() if value is not None}
+
+    @cached_property
+    def _record(self) -> Json:
+        """The settings as they are journalled. A listed window is looked up only at first use."""
+        window = self._settings.window or prices.listed_window(
+            self._preset.prices, self._settings.name
+        )
+        return {**vars(self._settings), "window": window}
 
     @cached_property
     def _rates(self) -> Rates:
@@ -133,7 +142,7 @@ class Model:
         given = self._given_key
         return (os.environ.get(self._preset.key_variable, "") if given is None else given).strip()
 
-    async def _connect(self) -> tuple[str, dict[str, str]]:
+    async def _connect(self, route: str | None = None) -> tuple[str, dict[str, str]]:
         """The URL and headers for a request. The local model is started here when it is needed."""
         if self._settings.vendor == "local":
             from plainloop.providers.local import serve
@@ -161,7 +170,7 @@ class Model:
             path = path.removesuffix("/v1") + "/v1"  # the vendor's SDK takes the URL without it
             sampled = self._settings.fields.keys() & {"temperature", "top_p", "top_k"}
             headers["anthropic-version"] = "2023-06-01" if sampled else "2026-10-21"
-        path += WIRES[self._settings.wire].PATH
+        path += route or WIRES[self._settings.wire].PATH
         return url._replace(path=path).geturl(), headers | self._headers
 
     async def _send(
@@ -175,11 +184,11 @@ class Model:
             reply = new_reply("tool_use_failed", new_usage(0, 0, 0, 0))
             return {**reply, "stop": "invalid", "detail": self._redact(str(error))}
         except ModelError as error:
-            error.args = (self._explain(error, _host(target[0])),)
+            error.args = (self._explain(error, target[0]),)
             error.__context__ = None
             raise
 
-    def _explain(self, error: ModelError, host: str) -> str:
+    def _explain(self, error: ModelError, url: str) -> str:
         """One line with the cause, in the provider's words, and the fix."""
         said = shorten(" ".join(clean_text(self._redact(str(error))).split()), 600).rstrip(".")
         wait = f"in {error.retry_after:.0f} s" if error.retry_after else "later"
@@ -187,8 +196,7 @@ class Model:
             "auth": f"Check the key in {self._preset.key_variable}.",
             "quota": "The quota or credit is used up: add more or change model, then resume.",
             "rate_limit": f"Resume {wait}.",
-            "overflow": "The conversation does not fit this model: start a new session.",
-            "connection": f"Check that {host} is running and reachable, and the base URL.",
+            "connection": f"Check that {_host(url)} is running and reachable, and the base URL.",
         }.get(error.kind, "Check the model's name and the base URL." * (error.status == 404))
         status = f" (HTTP {error.status})" if error.status else ""
         return f"{self.spec} failed{status}: {said}. {fix}".strip()

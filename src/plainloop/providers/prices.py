@@ -1,4 +1,4 @@
-"""What tokens cost, in USD."""
+"""What tokens cost, in USD, and how many a model takes."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -50,6 +50,11 @@ def listed(provider: str | None, model: str) -> Price:
         return _cost(usage, {"output": 0.0, **rates}) if "input" in rates else None
 
     return price
+
+
+def listed_window(provider: str | None, model: str) -> int | None:
+    entry = _entry(provider, model) if provider else None
+    return entry.context_window if entry else None
 
 
 @cache

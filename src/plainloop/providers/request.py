@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from plainloop.core import steps
 from plainloop.core.decide import Ask
+from plainloop.core.events import Content, Settings
 from plainloop.core.render import render
 from plainloop.core.state import State
 from plainloop.core.text import Json, dumps
@@ -26,12 +27,12 @@ class Requests:
     """
 
     def __init__(self) -> None:
-        self._basis: tuple[Json, int] | None = None
+        self._basis: tuple[object, ...] | None = None
         self._rendered = 0
 
     def build(self, state: State, ask: Ask) -> Request:
         model, wire = state.model, WIRES[state.model.wire]
-        if self._basis != (state.setup, state.last_break):
+        if self._basis != (state.setup, state.last_break, state.view):
             self._restart(state, wire)
         for message in render(state, self._rendered):
             for item in wire.encode(model, message):
@@ -65,7 +66,7 @@ class Requests:
         }
         self._prefix = bytearray(dumps(head).removesuffix("]}").encode())
         self._digest = hashlib.sha256(self._prefix)
-        self._basis, self._rendered = (state.setup, state.last_break), 0
+        self._basis, self._rendered = (state.setup, state.last_break, state.view), 0
         for item in opening:
             self._add(item)
 
@@ -73,3 +74,9 @@ class Requests:
         encoded = (b"" if self._prefix.endswith(b"[") else b",") + dumps(item).encode()
         self._prefix += encoded
         self._digest.update(encoded)
+
+
+def lone_state(asked: Json) -> State:
+    """The state for a request outside the conversation, from its `model`, `system` and `text`."""
+    setup: Json = {"system": asked["system"], "tools": [], "output": None}
+    return State(setup, Settings(**asked["model"]), [Content(asked["text"])])

@@ -1,6 +1,7 @@
 """One request over HTTP, and its reply through a parser."""
 
 import asyncio
+import io
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -15,6 +16,7 @@ from plainloop.providers.wire import Parser
 
 MAX_REPLY_BYTES = 128 * 2**20
 MAX_SECONDS = 3600  # keep-alive comments can hold off the silence timeout for ever
+_AT_ONCE = 2**20  # aiohttp wants a larger body as a file, to send it in pieces
 
 log = logging.getLogger("plainloop.wire")
 
@@ -40,7 +42,7 @@ async def exchange(
     try:
         async with (await pool()).post(
             url,
-            data=body,
+            data=io.BytesIO(body) if len(body) > _AT_ONCE else body,
             headers=headers,
             timeout=timeout,
             proxy=proxy_for(url),

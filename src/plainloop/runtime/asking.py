@@ -1,20 +1,19 @@
 """One model turn: record the request, send it until it works, record the reply."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
+from plainloop.core.alarms import alarms
 from plainloop.core.decide import Ask, as_record
-from plainloop.core.replies import reply_record, truncation_warning
+from plainloop.core.fitting import may_be_overflow
+from plainloop.core.replies import reply_record
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
-from plainloop.providers.failures import Retries, StaleThinking
+from plainloop.providers.failures import Overflow, Retries, StaleThinking
 from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
 from plainloop.providers.wire import Listener
 from plainloop.runtime.journal import Journal
-
-log = logging.getLogger("plainloop")
 
 
 async def ask(
@@ -23,12 +22,12 @@ async def ask(
     state, target = journal.state, await model._connect()
     request = requests.build(state, action)
     await journal.append("request", {**as_record(action), "sha256": request.sha256})
-    seconds = journal.seconds_left()
+    seconds = journal.seconds_left(to_the_end=True)
     if action.last and state.run.limits.seconds:  # the wrap-up gets a little time of its own
         seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))
     try:
         async with asyncio.timeout(seconds):
-            reply = await _send(journal, model, target, request.body, listen)
+            reply = await send(journal, model, target, request.body, listen)
     except TimeoutError:
         await journal.append("discarded", {"reason": "The run's time is up.", "out_of_time": True})
         return
@@ -37,22 +36,32 @@ async def ask(
             raise
         await journal.append("break", {"reason": "The provider refused the earlier thinking."})
         return
+    except ModelError as error:
+        if isinstance(error, Overflow) and error.window:
+            cause, model._stated_window = "stated", error.window
+        elif error.kind == "overflow":
+            cause = "unstated"
+        elif error.status in (400, 422, 500) and error.kind != "quota" and may_be_overflow(state):
+            cause = "doubtful"
+        else:
+            raise
+        await journal.append("overflow", {"cause": cause})
+        return
 
     record = reply_record(state, reply, action.max_tokens)
     record["usage"]["cost"] = model._price(record["usage"])
-    warning = truncation_warning(state, record["usage"])
+    warnings = list(alarms(state, record["usage"]["input_tokens"]))
     await journal.append("reply", record)
-    if warning:
-        log.warning(warning)
-        await journal.append("warning", {"text": warning})
+    for warning in warnings:
+        await journal.warn(**warning)
 
 
-async def _send(
+async def send(
     journal: Journal,
     model: Model,
     target: tuple[str, dict[str, str]],
     body: bytes,
-    listen: Listener | None,
+    listen: Listener | None = None,
 ) -> Json:
     retries = Retries(model._retries)
     while True:

@@ -3,20 +3,23 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
 from plainloop.core import prompts
+from plainloop.core.budget import result_limit
 from plainloop.core.calls import abandoned, refused_before, result_record
 from plainloop.core.events import CallState, CallStatus, Content
+from plainloop.core.stored import preview
 from plainloop.core.text import shorten
+from plainloop.providers.model import Model
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import Valid, log, needs_approval, validate
 from plainloop.runtime.inbox import raise_if_cancelled
 from plainloop.runtime.invoke import Unshowable, describe, invoke
 from plainloop.runtime.journal import Journal, new_id
+from plainloop.runtime.scope import Scope, current
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 
@@ -25,23 +28,29 @@ from plainloop.typed.context import Context
 class Calls:
     journal: Journal
     agent: Blueprint
+    model: Model
     deps: Any
-    redact: Callable[[str], str]
+
+    def __post_init__(self) -> None:
+        state = self.journal.state
+        self.tools, self.redact = self.agent.tools_for(state), self.model._redact
+        self.result_limit = result_limit(state, self.agent.rates(state, self.model))
 
     async def run(self, calls: list[CallState]) -> None:
         """Afterwards each call has a result, unless some wait for a person.
 
         A call is judged when its turn comes, because those before it can change the verdict.
         """
+        current.set(Scope(self.journal, self.result_limit))
         reads: list[Valid] = []
         for call in calls:
             if self.journal.state.run.undecided:
                 # Nothing passes a gate, but the questions behind it are asked at the same time.
-                ahead = validate(self.agent.tools, call)
+                ahead = validate(self.tools, call)
                 if isinstance(ahead, Valid) and await self._must_ask(ahead):
                     await self._ask(ahead)
                 continue
-            if not ((tool := self.agent.tools.get(call.name)) and tool.read_only):
+            if not ((tool := self.tools.get(call.name)) and tool.read_only):
                 await self._overlap(reads)
             if not (valid := await self._check(call)):
                 continue
@@ -56,7 +65,7 @@ class Calls:
 
     async def _check(self, call: CallState) -> Valid | None:
         """Close a call that must not run, with the reason as its result."""
-        valid = validate(self.agent.tools, call)
+        valid = validate(self.tools, call)
         lost = call.started and (
             isinstance(valid, str) or not (call.gated or may_repeat(call, valid.tool))
         )
@@ -129,6 +138,8 @@ class Calls:
                     log.debug("%s", self.redact("".join(traceback.format_exception(error))))
                 status, content = "error", Content(shorten(self.redact(describe(error)), 1000))
         await self._close(call, status, Content(self.redact(content.text), content.images))
+        for toolkit in self.agent.toolkits if status == "ok" else ():
+            await toolkit._observe(self.journal, call)
 
     async def _skip(self, call: CallState) -> bool:
         """Close the call if the run is out of time, or is not to go on after a failure."""
@@ -142,7 +153,10 @@ class Calls:
         return call.status is not None
 
     async def _close(self, call: CallState, status: CallStatus, content: Content) -> None:
-        await self.journal.append("result", result_record(call, status, content))
+        record = result_record(call, status, content)
+        if cut := preview(call, record["text"], self.result_limit):
+            record["preview"] = cut
+        await self.journal.append("result", record)
 
     def _context(self, call: CallState) -> Context:
         key = f"{self.journal.state.run.id}-{call.id}"

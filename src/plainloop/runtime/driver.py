@@ -4,20 +4,25 @@ A new run and a resumed one are the same loop: they differ only in what the jour
 """
 
 import asyncio
+import math
 from contextlib import suppress
 from typing import Any
 
 from plainloop.core.calls import abandoned
 from plainloop.core.decide import Ask, Finish, Note, RunCalls, as_record
+from plainloop.core.fitting import Compact
 from plainloop.core.text import Json
 from plainloop.errors import ModelError, PlainloopError
+from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
 from plainloop.providers.wire import Listener
 from plainloop.runtime.asking import ask
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.calls import Calls
+from plainloop.runtime.compacting import Compaction
 from plainloop.runtime.inbox import Cancel, cancelled, record_decisions, watch_for_cancel
 from plainloop.runtime.journal import Journal
+from plainloop.runtime.steering import SetUp, Steering
 
 
 class Driver:
@@ -52,35 +57,44 @@ class Driver:
             await self.journal.append("end", cancelled(signature))
 
     async def _loop(self) -> None:
-        journal, run = self.journal, self.state.run
+        journal, state, run = self.journal, self.state, self.state.run
         await record_decisions(journal)
-        await self._choose_model()
+        steering = Steering(self.agent, state)
+        if changes := self.agent.changes(state, steering.model):
+            await journal.append("setup", changes)
+        await self._recall()
         while not run.end:
-            match action := self.agent.decide(self.state, self.model):
-                case Ask() if self.chosen_at != run.usage.steps:
-                    await self._choose_model()  # and decide again: the window or price may differ
+            action, model = steering.next(), steering.model
+            match action:
+                case SetUp(changes):
+                    await journal.append("setup", changes)
+                case _ if (model._stated_window or math.inf) < (state.learned_window or math.inf):
+                    await journal.append("window", {"tokens": model._stated_window})
                 case Ask():
-                    await self._ask(action)
+                    await self._ask(model, action)
                 case RunCalls(calls) if run.stopping:
                     await journal.append("result", abandoned(calls[0]))
                 case RunCalls(calls):
-                    await Calls(journal, self.agent, self.deps, self.model._redact).run(calls)
+                    await Calls(journal, self.agent, model, self.deps).run(calls)
                     if run.undecided:
                         await journal.append("end", as_record(Finish("waiting")))
+                case Compact():
+                    await Compaction(journal, self.agent, model, action).run()
                 case Note():
                     await journal.append("note", as_record(action))
                 case Finish():
                     await journal.append("end", as_record(action))
 
-    async def _ask(self, action: Ask) -> None:
+    async def _ask(self, model: Model, action: Ask) -> None:
         try:
-            await ask(self.journal, self.model, self.requests, action, self.listen)
+            await ask(self.journal, model, self.requests, action, self.listen)
         except ModelError as error:
             await self.journal.append("end", as_record(Finish("failed", "model_error", str(error))))
             raise
 
-    async def _choose_model(self) -> None:
-        """Pick this step's model, and journal whatever that or new code changes in the request."""
-        self.model, self.chosen_at = self.agent.pick(self.state.run), self.state.run.usage.steps
-        if changes := self.agent.changes(self.state, self.model):
-            await self.journal.append("setup", changes)
+    async def _recall(self) -> None:
+        """Memories follow the user's message, where they leave the cached prefix alone."""
+        if len(self.state.history) == self.state.run.at + 1:
+            for toolkit in self.agent.toolkits:
+                if text := await toolkit._recall(self.journal):
+                    await self.journal.append("note", as_record(Note("memory", text)))

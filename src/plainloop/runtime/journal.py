@@ -1,11 +1,13 @@
 """One session, held for writing. Every change of state goes through `append`."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
+from plainloop.core.budget import deadline
 from plainloop.core.events import Record
 from plainloop.core.state import apply, fold
 from plainloop.core.text import Json, clean, clean_text, shorten
@@ -33,13 +35,22 @@ class Journal:
         if self.listen:
             self.listen(record)
 
+    async def warn(self, kind: str, text: str) -> None:
+        """Each kind is given once in a run."""
+        if kind not in self.state.run.told:
+            logging.getLogger("plainloop").warning(text)
+            await self.append("warning", {"kind": kind, "text": text})
+
     async def inbox(self, ids: list[str]) -> dict[str, Json]:
         return await self.store.inbox(self.user or "", self.session, ids) if ids else {}
 
-    def seconds_left(self) -> float | None:
+    def seconds_left(self, *, to_the_end: bool = False) -> float | None:
+        """For ordinary work, which leaves time for a last answer, or to the limit itself."""
         run = self.state.run
+        if not run.limits.seconds:
+            return None
         used = run.seconds + time.time() - self.state.time
-        return max(0.0, run.limits.seconds - used) if run.limits.seconds else None
+        return max(0.0, (run.limits.seconds if to_the_end else deadline(run)) - used)
 
 
 @asynccontextmanager

@@ -156,8 +156,9 @@ class Turn:
         limits = own or self.agent.limits
         if not isinstance(limits, Limits):
             raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
-        if limits.cost and isinstance(self.agent.model, Model):
-            _ = self.agent.model._rates  # an unknown price is refused before anything is stored
+        for model in (self.agent.model, self.agent.summary_model):
+            if limits.cost and isinstance(model, Model):
+                _ = model._rates  # an unknown price is refused before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
         return {"limits": vars(limits), "own": own is not None, **flags}
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from plainloop.core.events import Record
 from plainloop.core.text import Json
+from plainloop.core.values import Fact
 from plainloop.errors import UsageError
 
 LEASE_SECONDS = 30.0
@@ -30,10 +31,53 @@ class Row(NamedTuple):
     end: Json | None  # the `end` of its last run, if that has one
 
 
+class Entry(NamedTuple):
+    """A memory to be saved. It supersedes any with the same user, slot and key."""
+
+    user: str
+    slot: str  # empty for a fact
+    key: str
+    text: str
+    source: str
+    terms: list[str]
+
+
+class MemoryStore(Protocol):
+    async def add(self, entry: Entry, replaces: list[int]) -> tuple[Fact, list[Fact]]:
+        """The memory, which is the old one if the text is the same, and those it superseded."""
+
+    async def rewrite(self, id: int, entry: Entry) -> None: ...
+
+    async def delete(self, user: str, ids: list[int]) -> None:
+        """Erase these, and those that they superseded."""
+
+    async def get(self, user: str, ids: list[int]) -> list[Fact]: ...
+
+    async def latest(
+        self, user: str | None, slot: str | None, *, replaced: bool = False, limit: int = -1
+    ) -> list[Fact]: ...
+
+    async def matching(
+        self, user: str, slot: str, terms: list[str], limit: int
+    ) -> tuple[list[int], dict[str, int]]:
+        """The likeliest current memories with any of the terms, and about how many have each."""
+
+    async def unembedded(self, user: str, slot: str, embedder: str, after: int) -> list[Fact]:
+        """The next batch, by id, of current memories that have no vector from this embedder."""
+
+    async def add_vectors(self, embedder: str, vectors: dict[Fact, bytes]) -> None: ...
+
+    async def vectors(
+        self, user: str, slot: str, embedder: str, after: int
+    ) -> list[tuple[int, bytes]]:
+        """The next batch, by id."""
+
+
 class Store(Protocol):
     """Sessions are named within a user; the empty string is nobody in particular."""
 
     location: str | None  # None in memory
+    memories: MemoryStore
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
         """Become the session's one writer, or raise SessionBusy."""

@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from plainloop.errors import StoreError
 from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS
@@ -61,6 +61,11 @@ class Database:
 
         return await self.run(transaction)
 
+    async def select(self, query: str, *values: object) -> list[Any]:
+        if not self.exists():  # looking must not create it
+            return []
+        return await self.run(lambda db: db.execute(query, values).fetchall())
+
     async def tidy(self) -> None:
         """Empty the write-ahead log into the file, unless another process is using it."""
         await self.run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
@@ -101,7 +106,9 @@ class Database:
         return db
 
     def _migrate(self, db: sqlite3.Connection) -> None:
-        if self._version(db) < FORMAT_VERSION:
+        # An older store that is only ever read, such as a backup, stays as it is.
+        readable = self._version(db) and not os.access(self.path or "", os.W_OK)
+        if self._version(db) < FORMAT_VERSION and not readable:
             db.execute("PRAGMA journal_mode = WAL")
             with db:
                 db.execute("BEGIN IMMEDIATE")

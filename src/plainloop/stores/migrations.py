@@ -35,5 +35,28 @@ MIGRATIONS = [
             PRIMARY KEY (user, key)
         ) WITHOUT ROWID""",
     ],
+    [
+        """CREATE TABLE memories (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            user TEXT NOT NULL,
+            slot TEXT NOT NULL,
+            key TEXT NOT NULL,
+            text TEXT NOT NULL,
+            source TEXT NOT NULL,
+            time REAL NOT NULL,
+            replaced_by INTEGER
+        )""",
+        "CREATE INDEX current_memories ON memories (user, slot) WHERE replaced_by IS NULL",
+        "CREATE INDEX memory_keys ON memories (user, slot, key) WHERE replaced_by IS NULL",
+        "CREATE INDEX old_memories ON memories (replaced_by) WHERE replaced_by IS NOT NULL",
+        # Terms are split before they get here, so the plainest tokenizer will do.
+        "CREATE VIRTUAL TABLE memory_terms USING fts5 (terms, tokenize = ascii)",
+        """CREATE TABLE memory_vectors (
+            memory INTEGER NOT NULL,
+            embedder TEXT NOT NULL,
+            vector BLOB NOT NULL,
+            PRIMARY KEY (memory, embedder)
+        )""",
+    ],
 ]
 FORMAT_VERSION = len(MIGRATIONS)

@@ -3,14 +3,14 @@
 import json
 import time
 from sqlite3 import Connection
-from typing import Any
 
 from plainloop.core.events import Record
 from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
-from plainloop.stores.base import LEASE_SECONDS, Lease, Row, no_session
+from plainloop.stores.base import LEASE_SECONDS, Lease, MemoryStore, Row, no_session
 from plainloop.stores.database import Database
 from plainloop.stores.holders import is_active, new_holder, retire
+from plainloop.stores.memories import SQLiteMemories
 
 _SESSION = "(SELECT id FROM sessions WHERE user = ? AND name = ?)"
 _HELD = "id = ? AND lease = ?"
@@ -22,6 +22,7 @@ class SQLiteStore:
     def __init__(self, path: str | None) -> None:
         self.location = path
         self._db = Database(path)
+        self.memories: MemoryStore = SQLiteMemories(self._db)
         self._appended = 0
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
@@ -66,7 +67,7 @@ class SQLiteStore:
 
     async def read(self, user: str, session: str) -> list[Record]:
         query = f"SELECT seq, type, time, data FROM events WHERE session = {_SESSION} ORDER BY seq"
-        rows = await self._select(query, user, session)
+        rows = await self._db.select(query, user, session)
         return [Record(seq, kind, at, json.loads(data)) for seq, kind, at, data in rows]
 
     async def claim_key(self, user: str, key: str, session: str) -> str | None:
@@ -100,7 +101,7 @@ class SQLiteStore:
             f"SELECT id, data FROM inbox WHERE session = {_SESSION}"
             " AND id IN (SELECT value FROM json_each(?)) ORDER BY rowid"
         )
-        rows = await self._select(query, user, session, dumps(ids))
+        rows = await self._db.select(query, user, session, dumps(ids))
         return {id: json.loads(data) for id, data in rows}
 
     async def waiting(self, user: str | None, approval: str | None) -> list[tuple[str, str]]:
@@ -113,7 +114,7 @@ class SQLiteStore:
               AND NOT EXISTS (SELECT 1 FROM events AS later WHERE later.session = asked.session
                               AND later.seq > asked.seq AND later.type IN ('start', 'fork'))
             GROUP BY asked.session ORDER BY min(time)"""
-        return await self._select(query, user, approval)
+        return await self._db.select(query, user, approval)
 
     async def rows(self, user: str | None) -> list[Row]:
         query = """
@@ -129,7 +130,9 @@ class SQLiteStore:
             Row(
                 owner, name, is_active(holder, expires), updated, json.loads(first), json.loads(end)
             )
-            for owner, name, holder, expires, updated, first, end in await self._select(query, user)
+            for owner, name, holder, expires, updated, first, end in await self._db.select(
+                query, user
+            )
         ]
 
     async def create(self, user: str, session: str, records: list[Record]) -> None:
@@ -153,11 +156,6 @@ class SQLiteStore:
 
         await self._db.write(work, sync=True)
         await self._db.tidy()  # the log still holds copies
-
-    async def _select(self, query: str, *values: object) -> list[Any]:
-        if not self._db.exists():  # looking must not create it
-            return []
-        return await self._db.run(lambda db: db.execute(query, values).fetchall())
 
     async def _change(self, query: str, *values: object, sync: bool = False) -> int:
         def work(db: Connection) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from plainloop.core.events import Content
-from plainloop.core.text import Json
+from plainloop.core.text import IMAGE_TOKENS, Json
 
 MAX_TEXT = 10_000_000  # characters
 MAX_IMAGE = 20 * 2**20  # bytes
@@ -30,53 +30,68 @@ def is_image(data: bytes) -> bool:
 
 def to_content(*values: Any) -> Content:
     """The values, each on a line of its own. An image leaves a numbered mark in its place."""
-    images: list[Json] = []
-    text = "\n".join(_text(value, images) for value in values if value is not None)
-    if len(text) > MAX_TEXT:
-        raise TooLarge(f"{len(text):,} characters is over the limit of {MAX_TEXT:,}")
-    return Content(text, images)
+    found = _Found()
+    text = "\n".join(_text(value, found) for value in values if value is not None)
+    _Found().count(len(text))
+    return Content(text, found.images)
 
 
-def _text(value: Any, images: list[Json]) -> str:
-    count = len(images)
+@dataclasses.dataclass
+class _Found:
+    """Counting on the way refuses a huge value before it is copied, and ends an endless one."""
+
+    images: list[Json] = dataclasses.field(default_factory=list)
+    characters: int = 0
+
+    def count(self, characters: int) -> None:
+        self.characters += characters
+        if self.characters > MAX_TEXT:
+            raise TooLarge(f"it is over the limit of {MAX_TEXT:,} characters")
+
+
+def _text(value: Any, found: _Found) -> str:
+    count = len(found.images)
     try:
-        plain = _plain(value, images)
+        plain = _plain(value, found)
     except RecursionError:  # it contains itself
-        del images[count:]
+        del found.images[count:]
         return repr(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def _plain(value: Any, images: list[Json]) -> Any:
+def _plain(value: Any, found: _Found) -> Any:
+    found.count(max(1, len(value)) if isinstance(value, str) else 2)
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, str):
         return "".join(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return _bytes(bytes(value), images)
+        return _bytes(bytes(value), found)
     if isinstance(value, Mapping):
-        return {str(_plain(key, images)): _plain(item, images) for key, item in value.items()}
+        return {str(_plain(key, found)): _plain(item, found) for key, item in value.items()}
     if isinstance(value, Set):
         value = sorted(value, key=repr)  # the same result must always read the same
     if isinstance(value, list | tuple | deque | Iterator):
-        return [_plain(item, images) for item in value]
+        return [_plain(item, found) for item in value]
     if hasattr(type(value), "model_dump"):
-        return _plain(value.model_dump(), images)
+        return _plain(value.model_dump(), found)
     if dataclasses.is_dataclass(type(value)):
-        return _plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, images)
+        return _plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, found)
     if hasattr(type(value), "_repr_png_") and (png := value._repr_png_()):  # Pillow, and others
-        return _plain(png, images)
+        return _plain(png, found)
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=str)
 
 
-def _bytes(data: bytes, images: list[Json]) -> str:
+def _bytes(data: bytes, found: _Found) -> str:
     if not (kind := _IMAGE.match(data)):
+        found.count(len(data))
         return data.decode(errors="backslashreplace")
     if len(data) > MAX_IMAGE:
         raise TooLarge(f"an image of {len(data):,} bytes is over the limit of {MAX_IMAGE:,}")
-    images.append(
+    found.count(IMAGE_TOKENS)
+    found.images.append(
         {"media_type": f"image/{kind.lastgroup}", "data": base64.b64encode(data).decode()}
     )
-    return f"[image {len(images)}]"
+    return f"[image {len(found.images)}]"

@@ -1,0 +1,90 @@
+"""When the history is shrunk, and when shrinking cannot help."""
+
+from dataclasses import dataclass
+
+from plainloop.core.budget import NOTE, Rates, affordable, context_limit, hard_limit, last_room
+from plainloop.core.compaction import Planner
+from plainloop.core.state import State
+from plainloop.core.view import INSTRUCTIONS, TOOLS, weigh
+
+MAX_OVERFLOWS = 6  # in a row
+_SMALLEST_WINDOW = 2000  # tokens; an unexplained error below this is not about size
+
+
+@dataclass(frozen=True)
+class Compact:
+    """Shrink the history to fit the limit. `why` is limit, overflow, doubt or budget."""
+
+    limit: int
+    why: str
+
+
+class TooLarge(Exception):
+    """No request can be made to fit. The argument names the part that is to blame."""
+
+
+def fit_context(state: State, rates: Rates) -> Compact | None:
+    """The compaction that the next request needs, if any."""
+    run, size, limit = state.run, state.size.believed, context_limit(state)
+    if run.refused_room:
+        return _after_overflow(state, rates)
+    if size <= limit:
+        return None
+    after, hard = _planned(state, limit), hard_limit(state)
+    # A small gain is not worth the cache, unless the request could not be sent otherwise.
+    if after <= hard and (after < size * 0.9 or size > hard):
+        return Compact(int(limit), "limit")
+    if state.size.tokens > hard:
+        raise TooLarge(_culprit(state))
+    return None
+
+
+def fit_budget(state: State, rates: Rates) -> Compact | None:
+    """The compaction that makes a last answer affordable, if there is one."""
+    size = state.size.believed
+    limit = int(min(affordable(state, rates) * 0.8, hard_limit(state), size) - NOTE)
+    planner = Planner(state, limit)
+    after = planner.tokens(planner.plan(gently=True))
+    fits = after < size and last_room(state, rates, after + NOTE - state.size.tokens)
+    return Compact(limit, "budget") if fits else None
+
+
+def may_be_overflow(state: State) -> bool:
+    """Whether an error that gives no cause is worth one more try with a smaller request."""
+    size = state.size.believed
+    if state.run.before_doubt or size <= max(state.accepted, _SMALLEST_WINDOW):
+        return False
+    return _planned(state, size * 0.75) <= size * 0.75
+
+
+def _after_overflow(state: State, rates: Rates) -> Compact | None:
+    """The refused request is never sent again: either it shrinks, or the room for its reply."""
+    run, size = state.run, state.size.believed
+    less_room = last_room(state, rates) < run.refused_room
+    if run.overflows < MAX_OVERFLOWS:
+        if less_room and size < (state.learned_window or 0) / 3:
+            return None
+        limit = min(context_limit(state), size * 0.75)
+        if _planned(state, limit) < size:
+            return Compact(int(limit), "doubt" if run.before_doubt else "overflow")
+        if less_room:
+            return None
+    raise TooLarge(_culprit(state))
+
+
+def _planned(state: State, limit: float) -> int:
+    planner = Planner(state, int(limit))
+    return planner.tokens(planner.plan())
+
+
+def _culprit(state: State) -> str:
+    parts = {f"the {part}": state.size.parts[part] for part in (INSTRUCTIONS, TOOLS)}
+    parts["the message"] = sum(tokens for _, tokens in weigh(state.history[state.run.at]))
+    largest = max(parts, key=parts.__getitem__)
+    limits = state.run.limits.context, state.model.window, state.learned_window
+    known = min(filter(None, limits), default=0) if not state.run.refused_room else 0
+    return (
+        f"The request does not fit {f'in {known:,} tokens' if known else 'the context window'}, "
+        f"even with the history left out. Its largest part is {largest}, at about "
+        f"{round(parts[largest] * state.size.scale):,} tokens. Shorten that, or allow more context."
+    )

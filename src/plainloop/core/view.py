@@ -1,0 +1,92 @@
+"""The part of the history that the model is shown, and how large that is."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from plainloop.core import prompts
+from plainloop.core.events import CallState, Content, Item, Reply
+from plainloop.core.text import estimate_tokens
+
+INSTRUCTIONS, TOOLS, SUMMARY = "instructions", "tool definitions", "summary"
+RESULTS = "results of "
+_PARTS = {"user": "user's messages", "note": "notes", "memory": "memories"}
+_SMALL = 40  # tokens in a result that a stub would not improve on
+_WRAPPING = 12  # tokens around a call or a result
+
+
+@dataclass(frozen=True)
+class View:
+    """What a compaction leaves. The numbers are positions in the history, which itself stays."""
+
+    start: int = 0  # what comes before is left out...
+    keep: tuple[int, ...] = ()  # ...except for these messages,
+    summary: str = ""  # and this stands in for the rest
+    stubs: int = 0  # results before this are stubs
+
+
+def shown(call: CallState, *, stubbed: bool) -> Content:
+    """A call's result as the model sees it: whole, cut, or a stub."""
+    result = Content(call.preview, call.result.images) if call.preview else call.result
+    if stubbed and _tokens(result) > _SMALL:
+        return Content(prompts.STUB.format(id=call.id, size=len(call.result.text)))
+    return result
+
+
+def gap(view: View, *, readable: bool) -> Content:
+    """What stands where turns were left out."""
+    parts = [prompts.LEFT_OUT, prompts.READABLE * readable, view.summary and prompts.SUMMARY]
+    return Content(f"{' '.join(filter(None, parts))}\n{view.summary}".strip())
+
+
+def weigh(item: Item, *, stubbed: bool = False) -> Iterator[tuple[str, int]]:
+    """The estimated tokens of an item, by the part of the request that they count towards."""
+    if isinstance(item, Content):
+        yield _PARTS[item.role], _tokens(item)
+    elif isinstance(item, Reply):
+        yield "model's replies", item.tokens + _WRAPPING * len(item.calls)
+    else:
+        for call in item:
+            yield RESULTS + call.name, _tokens(shown(call, stubbed=stubbed)) + _WRAPPING
+
+
+def _tokens(content: Content) -> int:
+    return estimate_tokens(content.text, len(content.images))
+
+
+@dataclass
+class Size:
+    """The size of the next request."""
+
+    tokens: int = 0  # the provider's last count, plus estimates for what is new
+    parts: Counter[str] = field(default_factory=Counter)  # estimates alone
+    density: float = 1.0  # how far the estimates have fallen short of the provider's counts
+
+    @property
+    def believed(self) -> int:
+        """A server that truncates counts only what it kept, so a count far too low is ignored."""
+        estimate = self.parts.total()
+        return estimate if self.tokens < estimate / 2 else self.tokens
+
+    @property
+    def scale(self) -> float:
+        return self.believed / self.parts.total()
+
+    def add(self, part: str, tokens: int) -> None:
+        self.parts[part] += tokens
+        self.tokens += round(tokens * self.density)
+
+    def anchor(self, counted: int) -> None:
+        # The 1,000 keeps a provider's fixed overhead from passing for dense text.
+        self.density = min(3.0, max(1.0, (counted + 1000) / (self.parts.total() + 1000)))
+        self.tokens = counted
+
+    def under(self, view: View, history: list[Item]) -> "Size":
+        """The size that the same history would have in another view."""
+        parts = Counter({part: self.parts[part] for part in (INSTRUCTIONS, TOOLS)})
+        if view.start:
+            parts[SUMMARY] = _tokens(gap(view, readable=True))
+        for index in (*view.keep, *range(view.start, len(history))):
+            for part, tokens in weigh(history[index], stubbed=index < view.stubs):
+                parts[part] += tokens
+        return Size(round(parts.total() * self.scale), parts, self.density)

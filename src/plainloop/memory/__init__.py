@@ -1,0 +1,1 @@
+"""What an agent remembers across sessions: how it is saved, matched and managed."""

@@ -1,0 +1,115 @@
+"""One user's memories: saving them, and finding them by their words or their meaning."""
+
+import asyncio
+import heapq
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from plainloop.core.text import clean_text
+from plainloop.core.values import Fact
+from plainloop.errors import UsageError
+from plainloop.memory import words
+from plainloop.memory.embeddings import Embedder
+from plainloop.stores.base import Entry, MemoryStore
+
+PROFILE = "profile"
+MAX_FACT = 2000  # characters
+MAX_FILED = 10_000  # characters in a slot's entry
+_CANDIDATES = 30
+_RELATED = 0.2  # the cosine below which two texts have nothing to do with each other
+
+
+@dataclass
+class Shelf:
+    store: MemoryStore
+    user: str
+
+    async def save(
+        self, text: str, source: str, *, slot: str = "", key: str = "", replaces: list[int]
+    ) -> tuple[Fact, list[Fact]]:
+        """The memory as saved, and those that it superseded."""
+        await self.need(replaces)
+        return await self.store.add(self._entry(text, source, slot, key), replaces)
+
+    async def rewrite(self, id: int, text: str, source: str) -> Fact:
+        (fact,) = await self.need([id])
+        if fact.replaced_by:
+            raise UsageError(f"Memory {id} is superseded by {fact.replaced_by}. Edit that one.")
+        await self.store.rewrite(id, self._entry(text, source, fact.slot, fact.key))
+        return (await self.need([id]))[0]
+
+    async def delete(self, ids: list[int]) -> None:
+        await self.need(ids)
+        await self.store.delete(self.user, ids)
+
+    async def need(self, ids: list[int]) -> list[Fact]:
+        """Another user's memory is as unknown as one that does not exist."""
+        found = await self._get([id for id in ids if isinstance(id, int)])
+        if missing := [id for id in ids if id not in {fact.id for fact in found}]:
+            raise UsageError(f"There is no memory {missing[0]!r} for this user.")
+        return found
+
+    async def by_words(self, query: str, slot: str, limit: int) -> list[Fact]:
+        terms = words.query_terms(query)
+        ids, counts = await self.store.matching(self.user, slot, terms, max(limit, _CANDIDATES))
+
+        def score(fact: Fact) -> tuple[float, int]:
+            """Rare terms count most, and a lone Chinese character little."""
+            shared = words.terms(_searchable(fact.key, fact.text)) & counts.keys()
+            weights = (
+                (1 if len(term) > 1 or term.isascii() else 0.3) / math.log(2 + counts[term])
+                for term in shared
+            )
+            return round(sum(weights), 6), fact.id
+
+        return heapq.nlargest(limit, await self._get(ids), key=score)
+
+    async def by_meaning(self, query: str, slot: str, limit: int, embedder: Embedder) -> list[Fact]:
+        import numpy as np
+
+        await self._embed_new(slot, embedder)
+        wanted, best, after = None, list[tuple[float, int]](), 0
+        while rows := await self.store.vectors(self.user, slot, embedder.name, after):
+            wanted = (await embedder.embed([query]))[0] if wanted is None else wanted
+            ids, blobs = zip(*rows, strict=True)
+            scores = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1) @ wanted
+            best, after = heapq.nlargest(limit, [*best, *zip(scores, ids, strict=True)]), ids[-1]
+            await asyncio.sleep(0)  # a long scan must not hold up other runs
+        return await self._get([id for score, id in best if score >= _RELATED])
+
+    async def _embed_new(self, slot: str, embedder: Embedder) -> None:
+        """Vectors are made at the first search, so saving needs no model."""
+        after = 0
+        while facts := await self.store.unembedded(self.user, slot, embedder.name, after):
+            vectors = await embedder.embed([_searchable(fact.key, fact.text) for fact in facts])
+            blobs = {fact: row.tobytes() for fact, row in zip(facts, vectors, strict=True)}
+            await self.store.add_vectors(embedder.name, blobs)
+            after = facts[-1].id
+
+    async def _get(self, ids: list[int]) -> list[Fact]:
+        found = {fact.id: fact for fact in await self.store.get(self.user, ids)} if ids else {}
+        return [found[id] for id in ids if id in found]
+
+    def _entry(self, text: str, source: str, slot: str, key: str) -> Entry:
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError("A memory must be some text.")
+        if len(text) > (limit := MAX_FILED if slot else MAX_FACT):
+            raise UsageError(f"A memory is at most {limit:,} characters. Save its parts singly.")
+        text, key = clean_text(text if slot else " ".join(text.split())), clean_text(key)
+        terms = sorted(words.terms(_searchable(key, text)))
+        key = key if slot else words.subject(text)
+        return Entry(self.user, slot, key, text, clean_text(source), terms)
+
+
+def _searchable(key: str, text: str) -> str:
+    return f"{key} {text}".strip()
+
+
+def fuse(rankings: list[list[Fact]], limit: int) -> list[Fact]:
+    """Reciprocal rank fusion, which needs no common scale for the scores."""
+    scores: dict[Fact, float] = defaultdict(float)
+    for ranking in rankings:
+        for place, fact in enumerate(ranking):
+            scores[fact] += 1 / (60 + place)
+    return heapq.nlargest(limit, scores, key=scores.__getitem__)
