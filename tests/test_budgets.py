@@ -1,8 +1,9 @@
 import asyncio
 
 import pytest
-from support.reading import ENGLISH, TASK, Reader, holds, kept, reading_agent
+from support.reading import ENGLISH, TASK, Reader, count, holds, kept, reading_agent
 from support.replies import Say, use
+from support.server import Raw
 
 from plainloop import Agent, Limits
 
@@ -39,6 +40,25 @@ def test_a_history_that_costs_more_than_the_budget_is_shrunk_for_a_last_answer(p
     result = agent.run_sync("What did you find?", session="s", limits=Limits(tokens=8000))
     assert result.output == "Done" and result.usage.input_tokens < 8000
     assert holds(provider.requests[-1], "What did you find?")
+
+
+@pytest.mark.parametrize("spare", [-5000, 150, 500, 3000])
+def test_a_budget_near_the_size_of_the_history_answers_and_loses_nothing(provider, spare):
+    agent, rule = reading_agent(provider.model()), f"A rule. {ENGLISH * 40}"
+    provider.script(otherwise=Reader(20))
+    agent.run_sync(rule, session="s")
+    provider.script(otherwise=Reader(5))
+    limits = Limits(tokens=count(provider.requests[-1]) + spare)
+    assert agent.run_sync("More", session="s", limits=limits).output == "Done"
+    provider.script("Done")
+    agent.run_sync("Next", session="s")
+    assert holds(provider.requests[-1], rule) and holds(provider.requests[-1], "page 1 is")
+    assert agent.sessions.replay("s", agent) is None
+
+
+def test_waiting_to_retry_does_not_count_as_a_slow_reply(provider):
+    provider.script(Raw({}, 429, {"Retry-After": "2"}), otherwise=Reader(1))
+    assert reading_agent(provider.model(), limits={"seconds": 4}).run_sync(TASK).status == "done"
 
 
 def test_summaries_count_against_the_budget(provider):

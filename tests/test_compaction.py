@@ -101,6 +101,16 @@ def test_a_summary_that_is_too_long_is_cut_to_fit(provider):
     assert max(map(count, provider.requests)) <= 4000
 
 
+def test_long_instructions_still_leave_room_to_read_each_result(provider):
+    provider.script(
+        otherwise=Reader(12, use("read_stored", id="call00001"), use("read_stored", id="call00013"))
+    )
+    agent = reading_agent(provider.model(), 32_000, ENGLISH * 1200, instructions=ENGLISH * 4400)
+    assert {made.status for made in agent.run_sync(TASK, session="s").calls} == {"ok"}
+    assert {n for r in provider.requests for n in pages_in(r)} == set(range(1, 13))
+    assert len(kept(agent, "compaction")) <= 3
+
+
 def chat(provider, messages, context):
     provider.script(otherwise=lambda r: "SUMMARY" if is_summary(r) else ENGLISH * 40)
     agent = Agent(provider.model(), limits=Limits(context=context))

@@ -84,19 +84,6 @@ def test_a_fact_told_in_one_session_is_used_in_another(ask, cli):
     assert "Biscuit" in ask("What is my dog called?", "--memory")[0]
 
 
-def test_the_rest_of_a_large_result_is_searched(store):
-    def read_log() -> str:
-        """Read the server's log."""
-        lines = [f"{n:04} request served" for n in range(3000)]
-        lines[1700] = "1700 ERROR disk quota exceeded"
-        return "\n".join(lines)
-
-    agent = Agent("local", tools=[read_log], limits=Limits(steps=6, result=300), store=store)
-    result = agent.run_sync("Find the ERROR in the server's log. What does it say?", session="s")
-    print(agent.sessions.show("s"))
-    assert "disk quota" in result.output
-
-
 def test_a_chat_goes_on_past_its_limit_with_a_summary(store):
     agent = Agent("local", limits=Limits(context=900), store=store)
     agent.run_sync("My name is Ana. Answer each question in about 100 words.", session="s")

@@ -41,7 +41,7 @@ def test_a_fact_reaches_the_model_in_another_session_at_the_end_of_the_request(
     do(store, call("remember", text="The user's cat is called Miso."), session="first")
     remembering(store, "The user drives a van.")
     provider.script("Hello", "Miso", "Miso again")
-    agent = Agent(provider.model(wire), tools=[Memory()], store=store)
+    agent = Agent(provider.model(wire), tools=[Memory(auto=1)], store=store)
     for message in ("Is a van a car?", "What are my cats called?", "My cat, again?"):
         agent.run_sync(message, session="second")
     van, cat, again = provider.requests
@@ -52,8 +52,16 @@ def test_a_fact_reaches_the_model_in_another_session_at_the_end_of_the_request(
     assert agent.sessions.replay("second", agent) is None
 
 
-def test_with_no_match_the_latest_facts_are_offered_unless_that_is_off(store):
-    remembering(store, "The user is vegetarian.")
+def test_a_long_fact_is_offered_in_part(store):
+    remembering(store, "病史：" + "很多内容" * 400, "我对花生过敏")
+    model = ScriptedModel("好")
+    Agent(model, tools=[Memory()], store=store).run_sync("病史")
+    offered = model.requests[0]["messages"][-1]["content"]
+    assert "病史：很多" in offered and "花生" in offered and len(offered) < 1000
+
+
+def test_the_latest_facts_fill_the_places_left_unless_that_is_off(store):
+    remembering(store, "The user is vegetarian.", "Dinner is at eight.")
     for auto in (5, 0):
         model = ScriptedModel("Soup")
         Agent(model, tools=[Memory(auto=auto)], store=store).run_sync("Ideas for dinner?")
@@ -94,12 +102,16 @@ def test_each_user_has_memories_of_their_own(store):
             "my favourite colour is red.",
             "My favourite colour is blue",
         ],
-        ["用户住在北京", "我住在北京", "用户现在住在上海"],
+        ["用户住在北京", "我住在北京", "用户现在住在和平区"],
+        ["I live in Paris, France", "I live in Rome", "I no longer live in Rome"],
+        ["我住在北京", "用户住在北京", "我不住在北京了"],
+        ["我有猫", "用户有猫", "我没有猫了"],
+        ["I am a teacher", "The user is a teacher", "I'm not a teacher"],
     ],
 )
 def test_a_repeat_and_then_a_reversal_leave_one_current_fact(store, facts):
     *_, found = do(
-        store, *(call("remember", text=f) for f in facts), call("recall", query=facts[0])
+        store, *(call("remember", text=f) for f in facts), call("recall", query=facts[1])
     )
     assert found.startswith(f"[3] {facts[2]} (") and "\n" not in found
     everything = Memories(store).list(superseded=True)
@@ -119,6 +131,15 @@ def test_a_repeat_and_then_a_reversal_leave_one_current_fact(store, facts):
         ["The user lives in Berlin.", "The user does not live in Paris."],
         ["用户喜欢咖啡", "用户喜欢茶"],
         ["🙂", "🙁"],
+        ["I have a son", "I love my son"],
+        ["I am a teacher", "I have a teacher"],
+        ["User is Chinese", "User prefers Chinese"],
+        ["I live in Paris", "I live in a small flat"],
+        ["I live in Paris in winter", "I live in Nice in summer"],
+        ["My address is 12 Oak Street", "My address is hard to find"],
+        ["My friend lives in Paris", "My friend lives in Rome"],
+        ["我住在北京", "我住在三楼"],
+        ["我的名字是张三", "我的名字是爷爷起的"],
     ],
 )
 def test_facts_that_only_look_alike_both_stay(store, facts):
@@ -221,13 +242,24 @@ def test_a_typed_profile_is_validated_merged_and_always_offered(store):
     )
     assert [result == "Saved." for result in results] == [True, False, False, True]
     memories = Memories(store)
-    assert memories.profile(Profile, user="ann") == Profile(name="123", age=31, diets=["素食"])
+    assert memories.profile(Profile, user="ann") == Profile(
+        name="123", age=31, born=date(1996, 2, 3), diets=["素食"]
+    )
     assert memories.profile(Profile) == Profile()
     memories.edit(memories.search("age", user="ann", slot="profile")[0].id, "32", user="ann")
     assert memories.profile(Profile, user="ann").age == 32
     model = ScriptedModel("Hi")
     Agent(model, tools=[memory], store=store).run_sync("Hello", user="ann")
     assert "age: 32" in model.requests[0]["messages"][-1]["content"]
+
+
+def test_a_badly_edited_field_is_named_and_stops_no_other(store):
+    memory = Memory(profile=Profile)
+    do(store, call("update_profile", diets=["vegan"]), memory=memory)
+    Memories(store).edit(1, "花生, 虾")
+    assert do(store, call("update_profile", name="Bo"), memory=memory) == ["Saved."]
+    with pytest.raises(UsageError, match="Memory 1 is not a valid diets"):
+        Memories(store).profile(Profile)
 
 
 def test_tool_results_are_filed_by_kind_and_the_latest_of_a_call_counts(store):
@@ -289,17 +321,20 @@ def test_a_providers_endpoint_embeds_each_fact_once_and_may_fail(store):
             return web.json_response({"error": "No, secret-key-123"}, status=503)
         assert (http.path, body["model"]) == ("/v1/embeddings", "embed")
         rows = [[2, 0] if "dog" in text or "pet" in text else [0, 3] for text in body["input"]]
+        rows = [[*row, 0] for row in rows] if len(asked) > 3 else rows  # the model was changed
         data = [{"index": n, "embedding": row} for n, row in enumerate(rows)]
         return web.json_response({"data": data[::-1]})
 
     remembering(store, "A dog", "Broke down")
     with Server(embeddings) as server:
         model = Model("openai:embed", base_url=f"{server.url}/v1", api_key="secret-key-123")
-        script = ScriptedModel(*(call("recall", query=q) for q in ("pet", "car", "down")), "Done")
+        script = ScriptedModel(
+            *(call("recall", query=q) for q in ("pet", "car", "pet", "down")), "Done"
+        )
         agent = Agent(script, tools=[Memory(embeddings=model, auto=0)], store=store)
         result = agent.run_sync("Go")
-    assert [made.result[:3] for made in result.calls] == ["[1]", "[2]", "[2]"]
-    assert [len(body["input"]) for body in asked] == [2, 1, 1, 1]
+    assert [made.result[:3] for made in result.calls] == ["[1]", "[2]", "[1]", "[2]"]
+    assert [len(body["input"]) for body in asked] == [1, 2, 1, 1, 2, 1]
     assert "keyword alone" in result.warnings[0] and "secret-key" not in result.warnings[0]
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 from support.reading import CHINESE, ENGLISH, TASK, Reader, count, holds, kept, reading_agent, room
-from support.replies import Say
+from support.replies import Say, use
 from support.server import Raw
 
 from plainloop import Agent, Limits, ModelError
@@ -51,6 +51,29 @@ def test_an_overflow_that_names_no_size_is_never_resent_and_seldom_recurs(provid
     assert len({request.raw for request in provider.requests}) == len(provider.requests)
 
 
+@pytest.mark.parametrize("error", [refusal("Context size has been exceeded.", 500), Raw("", 413)])
+def test_one_false_overflow_is_reported_and_forgotten_by_the_next_message(provider, error):
+    provider.script(use("page", number=1), error, otherwise=Reader(0))
+    agent = reading_agent(provider.model(retries=0))
+    assert "Model(window=...)" in agent.run_sync(TASK, session="s").warnings[0]
+    provider.script(otherwise=Reader(10))
+    agent.run_sync("Go on", session="s")
+    assert room(last := provider.requests[-1]) == 8192 and holds(last, "page 1 is")
+
+
+def test_a_busy_server_is_not_an_overflow():
+    assert from_response(503, {}, '{"error": "the input queue is full"}').kind == "server"
+
+
+def test_a_message_that_cannot_fit_costs_none_of_the_earlier_ones(provider):
+    provider.script(otherwise=Reader(0, window=12_000))
+    agent = reading_agent(provider.model(max_tokens=1000))
+    messages = "Answer in French.", "My order is A-1234.", ENGLISH * 9000
+    assert [agent.run_sync(text, session="s").reason for text in messages][-1] == "context"
+    agent.run_sync("Well?", session="s")
+    assert all(holds(provider.requests[-1], text) for text in messages[:2])
+
+
 @pytest.mark.parametrize("status", [400, 500])
 def test_an_error_with_no_cause_gets_one_try_with_a_shorter_request(provider, status):
     provider.script(otherwise=Reader(25, window=12_000, refusal=refusal("Oops", status)))
@@ -72,8 +95,8 @@ def test_if_the_shorter_request_fails_too_nothing_is_given_up(provider):
 
 def test_a_server_that_always_overflows_is_not_asked_for_ever(provider):
     provider.script(*[Reader(8)] * 8, otherwise=refusal("prompt is too long"))
-    result = reading_agent(provider.model(), compaction="rule").run_sync(TASK)
-    assert (result.status, result.reason) == ("stopped", "context")
+    with pytest.raises(ModelError, match="too long"):
+        reading_agent(provider.model(), compaction="rule").run_sync(TASK)
     sent = [(count(request), room(request)) for request in provider.requests[8:]]
     assert len(sent) <= 6 and all(new < old for old, new in itertools.pairwise(sent))
 

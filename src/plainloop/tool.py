@@ -149,6 +149,12 @@ def collect(given: Iterable[ToolLike]) -> dict[str, Tool]:
     """An agent's tools by name. A toolkit is any iterable of tools."""
     tools: dict[str, Tool] = {}
     for item in given:
+        if (
+            isinstance(item, type)
+            and issubclass(item, Iterable)
+            and item.__module__.startswith("plainloop.")
+        ):
+            raise UsageError(f"A toolkit must be made first, as in tools=[{item.__name__}(...)].")
         for one in item if isinstance(item, Iterable) and not isinstance(item, str) else [item]:
             if not callable(one):
                 raise UsageError(f"{one!r} is not a tool. Give a function, a Tool or a toolkit.")

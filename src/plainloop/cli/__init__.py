@@ -45,10 +45,10 @@ def main() -> None:
         code = _app()(exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
-        stray = (
-            isinstance(error, UnusedCliTokensError) and "Too many words: put the text in quotes."
+        stray = "Too many words: put text in quotes, and options after the command."
+        complain(
+            f"{stray if isinstance(error, UnusedCliTokensError) else error} See plainloop --help."
         )
-        complain(f"{stray or error} See plainloop --help.")
         code = 2
     except PlainloopError as error:
         complain(str(error))

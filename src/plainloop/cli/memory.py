@@ -34,7 +34,8 @@ def list_(
         all: Superseded ones too.
     """
     found = _existing(place).list(user=place.user, slot=slot, superseded=all)
-    return _show(found, json, f"Nothing is remembered in {place.location()}.")
+    like = " of that user or slot" * bool(place.user or slot)
+    return _show(found, json, f"Nothing{like} is remembered in {place.location()}.")
 
 
 def search(query: str, /, *, slot: str = "", json: JsonFlag = False, place: Place = Place()) -> int:
@@ -49,7 +50,12 @@ def search(query: str, /, *, slot: str = "", json: JsonFlag = False, place: Plac
 
 def add(text: str, /, *, place: Place = Place()) -> int:
     """Save a fact, and print its id."""
-    answer(str(Memories(place.location()).add(text, user=place.user).id))
+    memories = Memories(place.location())
+    added = memories.add(text, user=place.user)
+    for old in memories.list(user=place.user or "", slot="", superseded=True):
+        if old.replaced_by == added.id:
+            say(visible(f"It supersedes {described(old)}"))
+    answer(str(added.id))
     return 0
 
 

@@ -40,9 +40,9 @@ def _growth(state: State, counted: int) -> str | None:
 
 
 def _doubt(state: State, counted: int) -> str | None:
-    if not state.run.before_doubt:
+    if not (state.run.doubted or (state.run.overflows and len(state.runs) in state.guessed_in)):
         return None
     return (
-        "The provider refused a request without saying why, and then took a shorter one. "
+        "The provider refused a request without stating a limit, and then took a shorter one. "
         "If its context size is the cause, give that size as Model(window=...)."
     )

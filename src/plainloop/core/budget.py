@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from plainloop.core.state import Run, State
+from plainloop.core.view import INSTRUCTIONS, TOOLS, weigh
 
 MIN_REPLY = 64  # the least output worth a request, in tokens
 MIN_RESULT = 200  # a result is never cut below this many tokens
@@ -72,8 +73,10 @@ def hard_limit(state: State) -> float:
 
 def result_limit(state: State, rates: Rates) -> int:
     """The most that each result of the latest reply may add, in estimated tokens."""
-    run = state.run
-    room = min(context_limit(state), affordable(state, rates) - state.size.tokens)
+    run, size = state.run, state.size
+    message = sum(tokens for _, tokens in weigh(state.history[run.at]))
+    fixed = (size.parts[INSTRUCTIONS] + size.parts[TOOLS] + message) * size.scale
+    room = min(context_limit(state) - fixed, affordable(state, rates) - size.tokens)
     share = room / max(4, 2 * len(run.reply.calls if run.reply else [])) / state.size.density
     return int(min(max(share, MIN_RESULT), max(run.limits.result or 2**62, MIN_RESULT)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from plainloop.core import prompts
 from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, nearly_spent, step_room
 from plainloop.core.events import CallState, Reply
-from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context
+from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context, fit_first_step
 from plainloop.core.state import State
 from plainloop.core.text import Json, unfenced
 from plainloop.core.values import Status
@@ -79,7 +79,7 @@ def decide(state: State, rates: Rates) -> Action:
         return Note("carry_on", prompts.CARRY_ON)
     if reply and (action := _after_calls(state) if reply.calls else _judge(state, reply)):
         return action
-    if shrinking := _make_room(state, rates):
+    if shrinking := fit_first_step(state, rates) or _make_room(state, rates):
         return shrinking
     if limit := "loop" if run.repeats >= MAX_REPEATS else limit_reached(state, rates):
         if not last_room(state, rates, NOTE):

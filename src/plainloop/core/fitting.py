@@ -49,10 +49,26 @@ def fit_budget(state: State, rates: Rates) -> Compact | None:
     return Compact(limit, "budget") if fits else None
 
 
+def fit_first_step(state: State, rates: Rates) -> Compact | None:
+    """An earlier run's history must not cost so much that one call leaves nothing for an answer."""
+    run, size = state.run, state.size.believed
+    if run.steps or run.before_budget or not (run.at and state.setup["tools"]):
+        return None
+    limit = affordable(state, rates) / 3
+    if size > limit * 1.25 and _planned(state, limit) < size * 0.9:
+        return Compact(int(limit), "budget")
+    return None
+
+
+def has_fitted(state: State, room: int) -> bool:
+    """Whether a request is too small for a vague error about its size to be believed."""
+    return state.size.believed + room <= max(state.accepted, _SMALLEST_WINDOW)
+
+
 def may_be_overflow(state: State) -> bool:
     """Whether an error that gives no cause is worth one more try with a smaller request."""
     size = state.size.believed
-    if state.run.before_doubt or size <= max(state.accepted, _SMALLEST_WINDOW):
+    if state.run.doubted or size <= max(state.accepted, _SMALLEST_WINDOW):
         return False
     return _planned(state, size * 0.75) <= size * 0.75
 
@@ -66,7 +82,7 @@ def _after_overflow(state: State, rates: Rates) -> Compact | None:
             return None
         limit = min(context_limit(state), size * 0.75)
         if _planned(state, limit) < size:
-            return Compact(int(limit), "doubt" if run.before_doubt else "overflow")
+            return Compact(int(limit), "doubt" if run.doubted else "overflow")
         if less_room:
             return None
     raise TooLarge(_culprit(state))

@@ -46,7 +46,9 @@ class Run:
     asked: tuple[int, float] = (0, 0.0)  # the latest request's max_tokens, and its time
     overflows: int = 0  # in a row
     refused_room: int = 0  # the max_tokens of a request that overflowed, until that is dealt with
-    before_doubt: View | None = None  # comes back if a smaller request fails all the same
+    doubted: bool = False  # a request failed with no cause, and a smaller one is being tried
+    before_overflow: View | None = None  # comes back if no smaller request is taken either
+    before_budget: View | None = None  # comes back when the run, and so its budget, is over
     reply: Reply | None = None  # the latest, until a note answers it
     faults: int = 0  # replies in a row that made no usable call
     repeats: int = 0  # steps in a row that learned nothing
@@ -86,6 +88,7 @@ class State:
     stored: bool = False  # there is text that the model has to ask for
     accepted: int = 0  # the largest request that this model has taken
     windows: dict[object, int] = field(default_factory=dict)  # as overflows have shown them
+    guessed_in: set[int] = field(default_factory=set)  # the runs that had to guess at a window
     has_images: bool = False
     call_count: int = 0
     provider_ids: set[str] = field(default_factory=set)
@@ -119,6 +122,8 @@ def apply(state: State, record: Record) -> State:
     state.seq, state.time = record.seq, record.time
     match record.type:
         case "start":
+            if state.guessed_in == {len(state.runs)}:  # one run's errors may have been a fluke
+                state.windows.pop((state.model.origin, state.model.window), None)
             names = data["run"], data["key"], data["agent"]
             limits = Limits(**data["limits"]), data["own"]
             places = record.seq, len(state.history)
@@ -133,10 +138,13 @@ def apply(state: State, record: Record) -> State:
             state.run.asked = data["max_tokens"], record.time
         case "window":
             _learn_window(state, data["tokens"])
+            state.guessed_in.add(0)  # as good as a second run's word for it
         case "overflow":
             _overflow(state, data["cause"])
         case "compaction":
             state.run.usage += Usage(**data.get("usage", {}))
+            if data["why"] == "budget":
+                state.run.before_budget = state.run.before_budget or state.view
             _look_at(
                 state, View(data["start"], tuple(data["keep"]), data["summary"], data["stubs"])
             )
@@ -159,6 +167,8 @@ def apply(state: State, record: Record) -> State:
             state.run.stopping = data.get("limit")
             state.run.told.add(data["kind"])
             _say(state, Content(data["text"], [], "memory" if data["kind"] == "memory" else "note"))
+        case "discarded" if data.get("retry_in") is not None:  # waiting is not a slow reply
+            state.run.asked = state.run.asked[0], record.time + data["retry_in"]
         case "discarded" if data.get("out_of_time"):
             # Timers can fire a moment early, and this must count as the limit all the same.
             state.run.seconds = max(state.run.seconds, state.run.limits.seconds or 0)
@@ -168,18 +178,25 @@ def apply(state: State, record: Record) -> State:
             state.run.told.add(data.get("kind", "truncation"))
         case "end":
             state.run.end, state.run.end_seq = data, record.seq
-            if view := state.run.before_doubt:
-                state.run.before_doubt = None
-                _look_at(state, view)
-            if data["status"] == "cancelled":
-                for call in state.run.open_calls:
-                    call.approval = call.approval if call.denial else None
+            _end(state, data["status"])
         case "resume":
             _resume(state, data)
             state.run.opened, state.flags = record.seq, data.get("flags", state.flags)
         case "fork":
             _fork(state, data)
     return state
+
+
+def _end(state: State, status: str) -> None:
+    run = state.run
+    if status != "waiting":
+        view = run.before_budget or run.before_overflow
+        run.before_budget, run.before_overflow, run.doubted = None, None, False
+        if view and view != state.view:
+            _look_at(state, view)
+    if status == "cancelled":
+        for call in run.open_calls:
+            call.approval = call.approval if call.denial else None
 
 
 def _say(state: State, content: Content) -> None:
@@ -210,9 +227,9 @@ def _overflow(state: State, cause: str) -> None:
     """`cause` is stated (a `window` record follows), unstated, or doubtful."""
     run, size = state.run, state.size.believed
     run.overflows, run.refused_room = run.overflows + 1, run.asked[0]
-    if cause == "doubtful":
-        run.before_doubt = state.view
-    elif cause == "unstated":
+    run.before_overflow, run.doubted = run.before_overflow or state.view, cause == "doubtful"
+    if cause == "unstated":
+        state.guessed_in.add(len(state.runs))
         # If no request has been taken yet, the room asked for the reply may be to blame.
         _learn_window(state, size if state.accepted else (size + run.refused_room) // 2)
 
@@ -265,7 +282,7 @@ def _reply(state: State, data: Json) -> None:
         return _overflow(state, "unstated")
     usable = calls and not any(call.problem == prompts.CUT_OFF for call in calls)
     run.reply, run.faults = reply, 0 if usable else run.faults + 1
-    run.overflows, run.refused_room, run.before_doubt = 0, 0, None
+    run.overflows, run.refused_room, run.before_overflow, run.doubted = 0, 0, None, False
     state.accepted = max(state.accepted, state.size.believed)
     # Providers refuse an empty message, and reasoning that led to nothing.
     if calls or reply.text.strip() or (stop == "pause" and reply.native):

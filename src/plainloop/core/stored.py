@@ -29,7 +29,7 @@ def read(history: list[Item], id: str, offset: int, search: str, limit: int) -> 
     """A page of one stored text, or the matches in one or in all. Raises with what to change."""
     if not id and not search:
         raise ValueError("Give an id to read, or words to search for.")
-    texts = [text for text in _texts(history) if id in ("", text[0])]
+    texts = [text for text in _texts(history, pages=bool(id)) if id in ("", text[0])]
     if id and not texts:
         raise ValueError(f"Nothing is stored as {shorten(id, 40)}. Search with no id to find it.")
     if search:
@@ -43,8 +43,8 @@ def read(history: list[Item], id: str, offset: int, search: str, limit: int) -> 
     return f"{page}\n\n[Characters {offset} to {end} of {len(text)}. {more}]"
 
 
-def _texts(history: list[Item]) -> Iterator[tuple[str, str, str]]:
-    """Each text's id, where it came from, and the text."""
+def _texts(history: list[Item], *, pages: bool) -> Iterator[tuple[str, str, str]]:
+    """Each text's id, where it came from, and the text. `pages` are the reader's own copies."""
     for index, item in enumerate(history):
         if isinstance(item, Content):
             yield message_id(index), item.role, item.text
@@ -52,7 +52,7 @@ def _texts(history: list[Item]) -> Iterator[tuple[str, str, str]]:
             yield message_id(index), "assistant", item.text
         else:
             for call in item:
-                if call.name != prompts.READER:
+                if pages or call.name != prompts.READER:
                     yield call.id, call.name + dumps(call.arguments), call.result.text
 
 

@@ -5,7 +5,7 @@ outside (messages, replies, results, decisions, memories, compactions and the cl
 today's agent do the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plainloop.core.calls import result_record
@@ -61,6 +61,8 @@ class _Walk:
             case "start" | "resume":
                 limits = data["limits"] if data["own"] else vars(self.agent.limits)
                 apply(self.now, record._replace(data={**data, "limits": limits}))
+                if "result" not in data["limits"]:  # format 1, whose runs were never told this
+                    self.now.run.told.add("economise")
                 self.agent = self.agent.for_session(self.now)
                 self.steering = Steering(self.agent, self.now)
                 if changes := self.agent.changes(self.now, self.steering.model):
@@ -103,7 +105,11 @@ class _Walk:
     def _compare_request(self, record: Record) -> None:
         if not isinstance(action := self._after_notes(), Ask):
             raise _Parted(f"It would not be sent: the run would {_told(action)}.")
-        request = self.requests.build(self.now, action)
+        then, now = self.then, self.now
+        if (then.run.limits, then.model.max_tokens) == (now.run.limits, now.model.max_tokens):
+            # What a budget leaves for the reply rests on estimates, which a release may improve.
+            action = replace(action, max_tokens=record.data["max_tokens"])
+        request = self.requests.build(now, action)
         if request.sha256 != record.data["sha256"]:
             if request.body == (recorded := as_sent(self.then, record).body):
                 raise _Parted("The agent is the same, but this release renders it differently.")

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plainloop.core.text import Json, dumps
+from plainloop.core.values import Fact
 from plainloop.errors import UsageError
 from plainloop.memory.shelf import MAX_FILED, PROFILE, Shelf
 from plainloop.typed.parameters import explain
@@ -23,30 +24,51 @@ def schema(kind: "type[BaseModel]") -> Json:
     return tidy({**kind.model_json_schema(by_alias=False), "additionalProperties": False})
 
 
-async def read(shelf: Shelf, kind: type[P], changes: Json | None = None) -> P:
-    facts = await shelf.store.latest(shelf.user, PROFILE)
-    stored: dict[str, Any] = {f.key: f.text for f in facts if f.key in kind.model_fields}
-    described = schema(kind)
-    values = unwrap(stored, described, described) | (changes or {})
-    try:
-        given = {name: value for name, value in values.items() if value is not None}
-        return kind.model_validate(given, strict=False, by_alias=False, by_name=True)
-    except ValueError as error:
-        raise UsageError(f"The profile is not valid: {explain(error)}") from None
+async def read(shelf: Shelf, kind: type[P]) -> P:
+    facts = await _fields(shelf, kind)
+    if broken := _broken(kind, facts):
+        raise UsageError(
+            f"Memory {broken[0].id} is not a valid {broken[0].key} for the profile. "
+            "Edit or delete it. Anything but text is written as JSON."
+        )
+    return _validated(kind, {fact.key: fact.text for fact in facts})
 
 
 async def update(shelf: Shelf, kind: "type[BaseModel]", changes: Json, source: str) -> None:
-    """A field that is given as null or empty is forgotten."""
-    values = (await read(shelf, kind, changes)).model_dump(mode="json", by_alias=False)
+    """Models fill the fields that they have nothing for with null, so that changes nothing."""
+    changes = {name: value for name, value in changes.items() if value not in (None, "")}
+    facts = await _fields(shelf, kind)
+    broken = _broken(kind, facts)
+    stored = {fact.key: fact.text for fact in facts if fact not in broken}
+    values = _validated(kind, stored | changes).model_dump(mode="json", by_alias=False)
     texts = {
         name: values[name] if isinstance(values[name], str) else dumps(values[name])
-        for name, given in changes.items()
-        if given is not None and str(given).strip()
+        for name in changes
     }
     if any(len(text) > MAX_FILED for text in texts.values()):
         raise UsageError(f"A field is at most {MAX_FILED:,} characters.")
     for name, text in texts.items():
         await shelf.save(text, source, slot=PROFILE, key=name, replaces=[])
-    facts = await shelf.store.latest(shelf.user, PROFILE)
-    if gone := [fact.id for fact in facts if fact.key in changes.keys() - texts.keys()]:
-        await shelf.delete(gone)
+
+
+async def _fields(shelf: Shelf, kind: "type[BaseModel]") -> list[Fact]:
+    return [f for f in await shelf.store.latest(shelf.user, PROFILE) if f.key in kind.model_fields]
+
+
+def _validated(kind: type[P], values: Json) -> P:
+    described = schema(kind)
+    try:
+        given = unwrap(values, described, described)
+        return kind.model_validate(given, strict=False, by_alias=False, by_name=True)
+    except ValueError as error:
+        raise UsageError(f"The profile is not valid: {explain(error)}") from error
+
+
+def _broken(kind: "type[BaseModel]", facts: list[Fact]) -> list[Fact]:
+    """The fields that a person's edit, or a change of the type, has made invalid."""
+    try:
+        _validated(kind, {fact.key: fact.text for fact in facts})
+    except UsageError as error:
+        problems: list[Any] = getattr(error.__cause__, "errors", list)()
+        return [f for f in facts if any(problem["loc"][:1] == (f.key,) for problem in problems)]
+    return []

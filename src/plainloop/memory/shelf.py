@@ -30,7 +30,11 @@ class Shelf:
     ) -> tuple[Fact, list[Fact]]:
         """The memory as saved, and those that it superseded."""
         await self.need(replaces)
-        return await self.store.add(self._entry(text, source, slot, key), replaces)
+        entry = self._entry(text, source, slot, key)
+        if not slot and words.denies(text):  # "no longer lives in Paris" ends that address alone
+            alike = await self.by_words(text, "", _CANDIDATES)
+            replaces = replaces + [f.id for f in alike if words.claim(f.text) == words.claim(text)]
+        return await self.store.add(entry, replaces)
 
     async def rewrite(self, id: int, text: str, source: str) -> Fact:
         (fact,) = await self.need([id])
@@ -45,12 +49,17 @@ class Shelf:
 
     async def need(self, ids: list[int]) -> list[Fact]:
         """Another user's memory is as unknown as one that does not exist."""
-        found = await self._get([id for id in ids if isinstance(id, int)])
+        if not all(isinstance(id, int) for id in ids):
+            raise UsageError("A memory's id is a whole number, as in delete(1, 2).")
+        found = await self._get(ids)
         if missing := [id for id in ids if id not in {fact.id for fact in found}]:
-            raise UsageError(f"There is no memory {missing[0]!r} for this user.")
+            whose = "for this user." if self.user else "without a user. Say whose it is."
+            raise UsageError(f"There is no memory {missing[0]} {whose}")
         return found
 
     async def by_words(self, query: str, slot: str, limit: int) -> list[Fact]:
+        if not isinstance(query, str):
+            raise UsageError(f"A query must be text, not {type(query).__name__}.")
         terms = words.query_terms(query)
         ids, counts = await self.store.matching(self.user, slot, terms, max(limit, _CANDIDATES))
 
@@ -68,23 +77,25 @@ class Shelf:
     async def by_meaning(self, query: str, slot: str, limit: int, embedder: Embedder) -> list[Fact]:
         import numpy as np
 
-        await self._embed_new(slot, embedder)
-        wanted, best, after = None, list[tuple[float, int]](), 0
-        while rows := await self.store.vectors(self.user, slot, embedder.name, after):
-            wanted = (await embedder.embed([query]))[0] if wanted is None else wanted
+        if not await self.store.latest(self.user, slot, limit=1):
+            return []
+        (wanted,), best, after = await embedder.embed([query]), list[tuple[float, int]](), 0
+        name = f"{embedder.name} {len(wanted)}"  # the model behind a name can be changed
+        await self._embed_new(slot, embedder, name)
+        while rows := await self.store.vectors(self.user, slot, name, after):
             ids, blobs = zip(*rows, strict=True)
             scores = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1) @ wanted
             best, after = heapq.nlargest(limit, [*best, *zip(scores, ids, strict=True)]), ids[-1]
             await asyncio.sleep(0)  # a long scan must not hold up other runs
         return await self._get([id for score, id in best if score >= _RELATED])
 
-    async def _embed_new(self, slot: str, embedder: Embedder) -> None:
+    async def _embed_new(self, slot: str, embedder: Embedder, name: str) -> None:
         """Vectors are made at the first search, so saving needs no model."""
         after = 0
-        while facts := await self.store.unembedded(self.user, slot, embedder.name, after):
+        while facts := await self.store.unembedded(self.user, slot, name, after):
             vectors = await embedder.embed([_searchable(fact.key, fact.text) for fact in facts])
             blobs = {fact: row.tobytes() for fact, row in zip(facts, vectors, strict=True)}
-            await self.store.add_vectors(embedder.name, blobs)
+            await self.store.add_vectors(name, blobs)
             after = facts[-1].id
 
     async def _get(self, ids: list[int]) -> list[Fact]:

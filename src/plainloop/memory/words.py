@@ -20,16 +20,26 @@ _OTHER_COMMON_WORDS = """
     用户 什么 怎么 我的 我们"""
 _FILLER = set(_FILLER_WORDS.split())
 _COMMON = _FILLER | set(_OTHER_COMMON_WORDS.split())
-_STANCE = re.compile(
-    r"\b(no longer|any ?more|not|never|(do|does|is|did)n.?t|(dis)?likes?|loves?|enjoys?|prefers?"
-    r"|hates?|(fan|fond) of)\b|用户|现在|已经|不再|非常|喜欢|喜爱|讨厌|偏好|[我不很爱了]"
-)
-# Things of which a person has one at a time, so a new value contradicts the old.
+_NEGATION = re.compile(r"\b(no longer|not|never|(do|does|is|did)n.?t)\b|不再|[不没]")
+_ASIDE = re.compile(r"\bany ?more\b|用户|现在|已经|非常|[我很了]")
+# Each of these stands for its like, but having, being and liking a thing are three subjects.
+_VERBS = {
+    " like ": r"\b((dis)?likes?|loves?|enjoys?|hates?|(am|is) +(an? )?(fan|fond) of)\b"
+    r"|喜欢|喜爱|讨厌|爱",
+    " having ": r"\b(has|have)\b",
+    " being ": r"\b(am|is)\b|'m\b",
+}
+# What a person has one of at a time, and only where the rest is plainly such a value.
+_PROPER = r"[A-Z][\w'-]*(?:,? [A-Z][\w'-]*){0,3}"
 _ONE_AT_A_TIME = re.compile(
-    r"\b(lives?|living) in\b|\b(name|birthday|address|age|timezone|(favou?rite|preferred) \w+) is\b"
-    r"|住在|名字[是叫]|生日是|地址是|最喜欢的\w{1,4}是"
+    r"(?i:(?:(?:the )?user(?:'s)?|i|my|我的?|用户的?) ?(?:now |现在)?)(?:"
+    rf"((?i:lives? in|name is|timezone is)) {_PROPER}"
+    r"|((?i:birthday|address|age) is) (?:\w+ )?\d[\w ,/-]*"
+    r"|((?i:favou?rite \w+ is)) \w+(?: \w+)?"
+    r"|(住在|名字[是叫]|最喜欢的\w{1,4}是)[^\W\d的楼层里家边舍寓近房村]{2,4}了?"
+    r"|(生日是|地址是)\w*\d\w*"
+    r")[.。!]?"
 )
-_MORE_THAN_ONE = re.compile(r"[,;、]|[.。]\s*\w|\b(and|but|with|not|no|never)\b|n.t\b|[和但不]")
 
 
 def _plain(text: str) -> str:
@@ -49,6 +59,8 @@ def _pieces(text: str, *, query: bool) -> Iterator[str]:
     for run in _RUN.finditer(_plain(text)):
         if not (characters := run[1]):
             yield run[0][:64]
+            if not query and (versioned := re.fullmatch(r"([a-z]{3,64})\d+", run[0])):
+                yield versioned[1]  # Python3 is found by Python
             continue
         yield from (characters[at : at + 2] for at in range(len(characters) - 1))
         if not query or len(characters) != 2:  # two alone are one word, and half of it is no match
@@ -70,16 +82,23 @@ def query_terms(query: str) -> list[str]:
 
 
 def subject(fact: str) -> str:
-    """Equal for facts that plainly repeat or reverse each other. The rest is the model's to say."""
-    text = _plain(fact)
-    single = _ONE_AT_A_TIME.search(text)
-    if single and not _MORE_THAN_ONE.search(text):
-        text = f"{text[: single.end()]} ="
+    """Equal for facts that plainly repeat or contradict each other. The model says the rest."""
+    single = _ONE_AT_A_TIME.fullmatch(fact)
+    return claim(f"{next(filter(None, single.groups()))} =" if single else fact)
+
+
+def denies(fact: str) -> bool:
+    return bool(_NEGATION.search(_plain(fact)))
+
+
+def claim(fact: str) -> str:
+    """What a fact says, whether it affirms that or denies it."""
+    text = _ASIDE.sub(" ", _NEGATION.sub(" ", _plain(fact).replace("isn't", "is")))
+    for verb, spellings in _VERBS.items():
+        text = re.sub(spellings, verb, text)
     # Signs stay, because C and C++ are two things.
-    words = re.findall(
-        rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[=+#<>%$€¥]|-(?=\d)", _STANCE.sub(" ", text)
-    )
+    words = re.findall(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[=+#<>%$€¥]|-(?=\d)", text)
     # A capital letter alone is a name, as in vitamin A, and not an article.
-    letters = re.findall(r"(?<=\w )[A-HJ-Z]\b", fact) if not text.endswith("=") else []
+    letters = re.findall(r"(?<=\w )[A-HJ-Z]\b", fact)
     kept = [_stem(word) if word.isascii() else word for word in words if word not in _FILLER]
-    return " ".join(kept + letters) or text
+    return " ".join(kept + letters) or fact

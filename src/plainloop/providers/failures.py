@@ -94,6 +94,7 @@ def from_body(body: Any, status: int | None = None) -> ModelError:
     if "bound to a different conversation" in message:
         return StaleThinking(message, kind, status)
     vague = kind in ("request", "server") and not _OTHER_LIMIT.search(message[:2000])
+    vague &= status not in (502, 503, 504, 529)  # these speak of the server's load
     if kind == "overflow" or (vague and _TOO_MUCH.search(message[:2000])):
         overflow, plain = (
             Overflow(message, "overflow", status),

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from plainloop.core.alarms import alarms
 from plainloop.core.decide import Ask, as_record
-from plainloop.core.fitting import may_be_overflow
+from plainloop.core.fitting import has_fitted, may_be_overflow
 from plainloop.core.replies import reply_record
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
@@ -39,7 +39,7 @@ async def ask(
     except ModelError as error:
         if isinstance(error, Overflow) and error.window:
             cause, model._stated_window = "stated", error.window
-        elif error.kind == "overflow":
+        elif error.kind == "overflow" and not has_fitted(state, action.max_tokens):
             cause = "unstated"
         elif error.status in (400, 422, 500) and error.kind != "quota" and may_be_overflow(state):
             cause = "doubtful"

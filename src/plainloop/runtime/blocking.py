@@ -23,7 +23,10 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     loop, thread = _background()
     if threading.current_thread() is thread:
         work.close()
-        raise UsageError("A blocking call from async code would wait for itself. Await it instead.")
+        raise UsageError(
+            "A blocking call from async code would wait for itself. "
+            "Await its async form, or use asyncio.to_thread."
+        )
     started: Future[asyncio.Task[T]] = Future()
     finished = threading.Event()
 

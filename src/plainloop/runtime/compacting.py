@@ -74,7 +74,8 @@ class Compaction:
             return (self.planner.window(), "") if policy == "window" else None
         try:
             cut = policy(self._history())
-            cut = await cut if inspect.isawaitable(cut) else cut
+            if inspect.isawaitable(cut):
+                cut = await asyncio.wait_for(cut, self.journal.seconds_left())
             if not isinstance(cut, Cut):
                 raise TypeError(f"it must return a Cut, not {type(cut).__name__}")
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from plainloop.core.budget import context_limit
@@ -67,7 +68,10 @@ class Memory(Toolkit):
             tool(self._forget, name="forget", idempotent=True),
         ]
         if profile:
-            purpose = "Save what you learn of the user in their profile. Give only what changes."
+            purpose = (
+                "Save what you learn of the user in their profile. Give only the fields that "
+                "change, and all of a list. To clear a field, forget it."
+            )
             schema = profiles.schema(profile)
             self._tools.append(Tool("update_profile", purpose, schema, self._set, idempotent=True))
 
@@ -140,15 +144,17 @@ class Memory(Toolkit):
             return None
         state, shelf = journal.state, _shelf(journal)
         facts = await shelf.store.latest(shelf.user, PROFILE) if self._profile else []
-        # "What shall I cook?" shares no word with "I am vegetarian", so the latest stand in.
-        facts += await self._find(journal, state.run.input, "", self._auto) or await self._find(
-            journal, "", "", self._auto
-        )
+        # "What shall I cook?" shares no word with "I am vegetarian", so the latest fill up.
+        found = await self._find(journal, state.run.input, "", self._auto)
+        facts += list(dict.fromkeys(found + await self._find(journal, "", "", self._auto)))[
+            : self._auto
+        ]
         visible = (*state.view.keep, *range(state.view.start, len(state.history)))
         notes = (item for i in visible if isinstance(item := state.history[i], Content))
         seen = "\n".join(note.text for note in notes if note.role == "memory")
         lines, room = [], min(_OFFERED, context_limit(state) / 8)
-        for line in map(described, facts):
+        each = int(room / min(max(1, len(facts)), 4)) - 40  # `recall` gives a long one whole
+        for line in (described(replace(f, text=clip(f.text, max(each, 40)))) for f in facts):
             if line not in seen and (size := estimate_tokens(line)) <= room:
                 lines.append(line)
                 room -= size
