@@ -2,15 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 TASK ?= How many days are left until the end of this month, and what is 17.5% of 2,340?
+MCP_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 export TASK
 
-.PHONY: demo test lint test-model bench
+.PHONY: demo test lint test-model bench programs
 
 demo: .venv/.local
 	@$(BIN)/plainloop run "$$TASK" </dev/null
 
 # Compiled first, because the tests start hundreds of processes.
-test: .venv/.dev
+test: .venv/.dev programs
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2
 
@@ -21,7 +22,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-logo
 
 # Real tasks on the 3B model. It takes several minutes, and downloads the model the first time.
-test-model: .venv/.dev
+test-model: .venv/.dev programs
 	$(BIN)/pytest -m large_model -s
 
 bench: .venv/.dev
@@ -42,6 +43,19 @@ venv-module:
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	@command -v git >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || { apt-get update -qq && apt-get install -y -qq git; }
-	$(INSTALL) --editable '.[local,embeddings,dev]'
+	$(INSTALL) --editable '.[local,embeddings,code,mcp,search,dev]'
 	@touch $@ .venv/.local
+
+# What the tests run, as COMMAND:PACKAGE. A test whose program is missing is skipped by name.
+programs: | $(BIN)/pip
+	@missing=; for pair in git:git bwrap:bubblewrap npm:npm; do \
+		command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; done; \
+	if [ -z "$$missing" ]; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \
+	else echo "Some tests will be skipped. To run them: sudo apt-get install$$missing" >&2; fi
+	@! command -v npm >/dev/null || $(MAKE) --no-print-directory --silent .venv/.mcp-servers
+
+.venv/.mcp-servers: Makefile
+	npm install --prefix .venv --no-save --no-audit --no-fund --ignore-scripts --loglevel error $(MCP_SERVERS)
+	@touch $@

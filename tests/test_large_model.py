@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
+from support.hands import npm_server
 
 from plainloop import Agent, Limits
 from plainloop.tools import calculate
@@ -92,3 +93,18 @@ def test_a_chat_goes_on_past_its_limit_with_a_summary(store):
     result = agent.run_sync("What is my name?", session="s")
     print(shown := agent.sessions.show("s"))
     assert "By model" in shown and "Ana" in result.output
+
+
+def test_a_question_about_a_file_in_a_workspace(ask):
+    Path("work").mkdir()
+    Path("work/meeting.txt").write_text("The launch moves to 14 March. Its budget is 8,200 euros.")
+    answer, calls = ask("What is the budget, according to meeting.txt?", "--workspace", "work")
+    assert "read_file" in calls and "8200" in answer.replace(",", "")
+
+
+def test_a_tool_of_a_real_mcp_server(ask):
+    Path("mcp.json").write_text(
+        json.dumps({"mcpServers": {"demo": {"command": npm_server("everything")}}})
+    )
+    answer, calls = ask("Use get-sum to add 4831 and 977.", "--mcp", "mcp.json")
+    assert "get-sum" in calls and "5808" in answer.replace(",", "")

@@ -167,7 +167,7 @@ def test_a_blocking_call_from_an_async_tool_is_an_error_and_not_a_deadlock():
         return Agent(ScriptedModel("Inner")).run_sync("Go")
 
     result = Agent(ScriptedModel(call("ask"), "Done"), tools=[ask]).run_sync("Go")
-    assert "Await it instead" in result.calls[0].result
+    assert "Await its async form" in result.calls[0].result
 
 
 def test_a_new_store_is_private_and_has_its_format_version(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Generic, TypedDict, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -13,7 +14,7 @@ from plainloop.providers.model import Model
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.blueprint import Blueprint, ModelLike, Policy
 from plainloop.runtime.inbox import cancel, decisions
-from plainloop.runtime.scope import Toolkit
+from plainloop.runtime.toolbox import Toolbox
 from plainloop.runtime.turns import Emit, Input, Turn, events_of
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
@@ -57,6 +58,7 @@ class Agent(Generic[T]):
         skip_after_error: Once a call fails, leave the later calls of the same reply unrun.
         compaction: How a long history is shrunk: summary, rule, window, or a function of History.
         summary_model: The model that writes summaries. By default the agent's own.
+        max_tools: With more tools than this, they are held back behind a search tool.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class Agent(Generic[T]):
         skip_after_error: bool = False,
         compaction: Policy = "summary",
         summary_model: Model | str | None = None,
+        max_tools: int | None = 50,
     ) -> None:
         if not isinstance(instructions, str):
             raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
@@ -79,8 +82,8 @@ class Agent(Generic[T]):
             raise UsageError(
                 f'compaction must be "summary", "rule", "window" or a function, not {compaction!r}.'
             )
-        if not isinstance(tools, Iterable):
-            raise UsageError("tools must be a list, as in tools=[function].")
+        if max_tools is not None and not (isinstance(max_tools, int) and max_tools >= 0):
+            raise UsageError(f"max_tools must be a whole number or None, not {max_tools!r}.")
         self._blueprint = Blueprint(
             model if isinstance(model, Model) or callable(model) else Model(model),
             instructions,
@@ -90,7 +93,8 @@ class Agent(Generic[T]):
             name,
             compaction,
             summary_model if isinstance(summary_model, Model | None) else Model(summary_model),
-        ).adding([tools] if isinstance(tools, Toolkit) else list(tools))
+            Toolbox(max_tools).adding(tools),
+        )
         self._store = open_store(store)
 
     @property
@@ -106,6 +110,14 @@ class Agent(Generic[T]):
     def memories(self) -> Memories:
         """What is remembered in this agent's store, to list, search, edit and delete."""
         return Memories._of(self._store)
+
+    def add_tools(self, *tools: ToolLike) -> None:
+        """From the next `run` or `resume` on, in every session."""
+        self._blueprint = replace(self._blueprint, toolbox=self._blueprint.toolbox.adding(tools))
+
+    def remove_tools(self, *tools: str | ToolLike) -> None:
+        """By name, or as they were given. A run that is under way keeps its tools."""
+        self._blueprint = replace(self._blueprint, toolbox=self._blueprint.toolbox.without(tools))
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
         """Send a message, and work until there is an answer or a reason to stop."""

@@ -29,6 +29,9 @@ class Tool:
     With `approval`, a call waits for a person: always, or when a function of its arguments says.
     """
 
+    _power: str | None = None  # what a built-in tool may do, in words for a person
+    _preview: Callable[..., str] | None = None  # what a call would do, for whoever approves it
+
     def __init__(
         self,
         name: str,
@@ -140,6 +143,19 @@ def tool(
     if function is None:
         return lambda function: _FunctionTool(function, name, options)
     return _FunctionTool(function, name, options)
+
+
+def built_in(
+    function: Callable[..., Any],
+    power: str,
+    preview: Callable[..., str] | None = None,
+    **options: Unpack[_Options],
+) -> Tool:
+    """One of plainloop's own tools, from a private function of the same name."""
+    made = tool(function, name=function.__name__.lstrip("_"), **options)
+    made.description = " ".join(made.description.split())
+    made._power, made._preview = power, preview
+    return made
 
 
 ToolLike = Callable[..., Any] | Iterable[Callable[..., Any]]

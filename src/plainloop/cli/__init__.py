@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from plainloop.cli import chat, inspecting, memory, running
+from plainloop.cli import chat, inspecting, mcp_server, memory, running, tools
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
 from plainloop.errors import PlainloopError, UsageError
@@ -27,7 +27,7 @@ def _app() -> App:
         *(running.run, chat.chat, running.resume, running.cancel),
         *(inspecting.pending, running.approve, running.deny),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
-        *(inspecting.export, inspecting.import_),
+        *(inspecting.export, inspecting.import_, tools.tools, mcp_server.mcp),
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)

@@ -15,7 +15,7 @@ from plainloop.runtime.checks import validate
 
 
 def show_pending(pending: Pending) -> str:
-    """All of the arguments, with nothing in them invisible."""
+    """All of the arguments, or all that they would do, with nothing invisible."""
     owners = {"session": pending.session, "user": pending.user, "agent": pending.agent}
     where = " · ".join(f"{kind} {name}" for kind, name in owners.items() if name is not None)
     lines = [f"Approval {pending.id} · {where}"]
@@ -24,6 +24,8 @@ def show_pending(pending: Pending) -> str:
             "IN DOUBT: this call was started before and may have taken effect. Check first."
         )
     arguments = json.dumps(pending.arguments, ensure_ascii=False, indent=2)
+    if pending.preview:  # indented, so that no line of it can pass for one of ours
+        arguments = "would do this:\n  " + pending.preview.replace("\n", "\n  ")
     return "\n".join(map(visible, [*lines, *f"{pending.name} {arguments}".split("\n")]))
 
 
@@ -89,7 +91,7 @@ def _edit(agent: Agent[Any], pending: Pending) -> Json:
             say("That is not a JSON object.", "red")
             continue
         checked = validate(
-            agent._blueprint.tools, CallState("", pending.name, arguments, arguments)
+            agent._blueprint.toolbox.tools, CallState("", pending.name, arguments, arguments)
         )
         if not isinstance(checked, str):
             return arguments

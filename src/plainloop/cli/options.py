@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -13,6 +12,7 @@ from plainloop.agent import Agent
 from plainloop.cli.agent_file import absolute, load_agent
 from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import say
+from plainloop.cli.toolkits import FLAGS, toolkits
 from plainloop.core.state import State, fold
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
@@ -22,7 +22,6 @@ from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
-from plainloop.tool import ToolLike
 
 _OF_THE_MODEL = "model", "base_url", "protocol", "window"
 
@@ -64,6 +63,22 @@ class Options(Place):
     """The model's context size, in tokens."""
     memory: bool | None = None
     """Let the agent remember facts across sessions."""
+    workspace: str | None = None
+    """Let the agent read the files in this folder."""
+    write: Annotated[bool | None, Parameter(negative="--no-write")] = None
+    """Let it change them too. The folder is by default the current one."""
+    shell: Annotated[bool | None, Parameter(negative="--no-shell")] = None
+    """Let it run commands in a sandbox there, each with your approval."""
+    sandbox: Annotated[bool | None, Parameter(negative="--no-sandbox")] = None
+    """With --no-sandbox, commands run with all of your own rights."""
+    web: Annotated[bool | None, Parameter(negative="--no-web")] = None
+    """Let it search the web and read public pages."""
+    python: bool | None = None
+    """Let it run Python that can only call its other tools."""
+    mcp: str | None = None
+    """Start the servers in this mcpServers JSON file, and give it their tools."""
+    confirm: bool | None = None
+    """Ask before each write, web request and MCP call too."""
     steps: int | None = None
     """Stop after this many model turns."""
     tokens: int | None = None
@@ -94,7 +109,7 @@ class Options(Place):
             changes["instructions"] = self.instructions
         agent = copy.copy(load_agent(self.agent)) if self.agent else _built_in(changes["model"])
         agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
-        agent._blueprint = agent._blueprint.adding(self._toolkits(agent._blueprint.tools))
+        agent.add_tools(*toolkits(flags, agent._blueprint.toolbox.tools))
         agent._store = open_store(self.location())
         return agent
 
@@ -130,7 +145,7 @@ class Options(Place):
         if (
             not options.agent
             and not state.flags
-            and tools != list(agent._blueprint.tools_for(state))
+            and tools != list(agent._blueprint.toolbox.listed(state))
         ):
             raise UsageError("This session was run by another agent. Give its file with --agent.")
         return agent
@@ -139,14 +154,13 @@ class Options(Place):
         given = self._given("steps", "tokens", "cost", "seconds", "context")
         return replace(others, **given) if given else None
 
-    def _toolkits(self, own: Container[str]) -> list[ToolLike]:
-        from plainloop.tools import Memory
-
-        return [Memory()] if self.memory and "remember" not in own else []
-
     def _flags(self) -> Json:
         """What is journalled, so that another process can carry on. An address can hold a key."""
-        flags = self._given("instructions", "memory", *_OF_THE_MODEL)
+        flags = self._given("instructions", *_OF_THE_MODEL, *FLAGS)
+        if self.write or self.shell:
+            flags.setdefault("workspace", ".")
+        for name in flags.keys() & {"workspace", "mcp"}:
+            flags[name] = flags[name] and os.path.abspath(os.path.expanduser(flags[name]))
         flags |= {"base_url": True} if self.base_url else {}
         return flags | ({"agent": absolute(self.agent)} if self.agent else {})
 

@@ -51,7 +51,7 @@ class View:
             return
         self.clear()
         for label, text in entries(event.type, data):
-            line(label, shorten(text, SHOWN), _COLOURS.get(label, "red"))
+            line(label, shorten(text, SHOWN), _COLOURS.get(label.strip(), "red"))
         match event.type:
             case "request":
                 self._wait()

@@ -1,5 +1,7 @@
 """What a call's result says, and what is said when it has none."""
 
+from collections import Counter
+
 from plainloop.core import prompts
 from plainloop.core.events import CallState, CallStatus, Content
 from plainloop.core.state import Run
@@ -11,13 +13,31 @@ MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
 
 def result_record(call: CallState, status: CallStatus, content: Content) -> Json:
     text = content.text
-    if call.edit:
+    if call.edit and not call.parent:
         arguments = dumps(call.arguments)
         text = prompts.EDITED.format(arguments=arguments, reason=_reason(call.edit)) + text
+    if call.inner and not call.parent:  # the model must learn what was done, whatever was printed
+        text = f"{text}\n{prompts.INSIDE.format(tally=_tally(call))}".lstrip("\n")
     record: Json = {"id": call.id, "name": call.name, "status": status, "text": text}
     if not call.started:  # no `call` record shows what was asked for
         record["arguments"] = call.arguments
+    if call.parent:
+        record |= {"parent": call.parent, "structured": content.structured}
     return record | ({"images": content.images} if content.images else {})
+
+
+def with_inner(calls: list[CallState]) -> list[CallState]:
+    """Each call, followed by those that it made."""
+    return [one for call in calls for one in (call, *(call.inner and with_inner(call.inner)))]
+
+
+def _tally(holder: CallState) -> str:
+    counts = Counter(
+        f"{call.name} {call.status or call.fate}"
+        + (f" (a person changed it to {dumps(call.arguments)})" if call.edit else "")
+        for call in with_inner(holder.inner)
+    )
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
 
 
 def abandoned(call: CallState) -> Json:
@@ -45,21 +65,22 @@ def refused_before(run: Run, call: CallState) -> bool:
 
 
 def public_call(run: Run, call: CallState) -> Call:
-    if call.status:
-        return Call(call.id, call.name, call.arguments, call.status, call.result.text)
-    status: CallStatus = "pending" if run.undecided else abandoned(call)["status"]
-    return Call(call.id, call.name, call.arguments, status, None)
+    status = call.status or ("pending" if run.undecided else call.fate)
+    text = call.result.text if call.status else None
+    return Call(call.id, call.name, call.arguments, status, text, call.parent)
 
 
 def public_calls(run: Run) -> list[Call]:
-    return [public_call(run, call) for call in run.calls]
+    return [public_call(run, call) for call in with_inner(run.calls)]
 
 
 def public_pending(run: Run, session: str, user: str | None) -> list[Pending]:
     return [
-        Pending(id, call.name, call.arguments, run.agent, call.approval.in_doubt, session, user)
+        Pending(
+            id, call.name, call.arguments, run.agent, asked.in_doubt, session, user, asked.preview
+        )
         for id, call in run.undecided.items()
-        if call.approval
+        if (asked := call.approval)
     ]
 
 

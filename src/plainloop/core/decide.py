@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from plainloop.core import prompts
 from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, nearly_spent, step_room
+from plainloop.core.calls import with_inner
 from plainloop.core.events import CallState, Reply
 from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context, fit_first_step
 from plainloop.core.state import State
@@ -118,7 +119,7 @@ def _stuck_on(state: State) -> list[str] | None:
     """A small model ignores the hint, so its grammar loses the tools that it is repeating."""
     run = state.run
     repeated = run.calls[-run.repeats :] if run.repeats and state.model.protocol == "json" else []
-    return sorted({call.name for call in repeated if call.status == "ok"}) or None
+    return sorted({c.through or c.name for c in repeated if c.status == "ok"}) or None
 
 
 def _judge(state: State, reply: Reply) -> Note | Finish | None:
@@ -146,7 +147,7 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
         and run.calls[-1].result.text == reply.text.strip()
     ):
         return correct(state, "echoed_error")
-    if missing := set(run.require) - {call.name for call in run.calls if call.status == "ok"}:
+    if missing := set(run.require) - {c.name for c in with_inner(run.calls) if c.status == "ok"}:
         return correct(state, "required", ", ".join(sorted(missing)))
     return Finish("done", output=reply.text)
 

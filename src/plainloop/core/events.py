@@ -57,6 +57,7 @@ class Content:
     text: str
     images: list[Json] = field(default_factory=list)
     role: Literal["user", "note", "memory"] = "note"
+    structured: bool = field(default=False, compare=False)  # the text is JSON for a value
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Approval:
 
     id: str
     in_doubt: bool
+    preview: str | None  # what the person is shown that the call would do
     decision: Json | None = None
 
 
@@ -84,11 +86,20 @@ class CallState:
     status: CallStatus | None = None  # None while it is open
     result: Content = field(default_factory=lambda: Content(""))
     preview: str | None = None  # what the model is shown of a large result
+    began: float = 0.0  # when it was first started
+    through: str | None = None  # the tool that the model named, to reach one that is held back
+    parent: str | None = None  # the call that made it, if the model did not
+    inner: list["CallState"] = field(default_factory=list)  # the calls that it has made
 
     @property
     def denial(self) -> Json | None:
         decision = self.approval and self.approval.decision
         return decision if decision and decision["decision"] == "deny" else None
+
+    @property
+    def fate(self) -> CallStatus:
+        """Its status if it goes no further."""
+        return "unknown" if self.started else "denied" if self.denial else "skipped"
 
     @property
     def key(self) -> str:

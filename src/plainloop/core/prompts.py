@@ -73,7 +73,8 @@ TIMED_OUT = (
     "Timed out after {seconds:g} s. It may still be running, and any late result is ignored."
 )
 UNSHOWABLE = "The tool ran, but its result cannot be shown ({detail})."
-READER = "read_stored"
+READER, SEARCHER, CALLER = "read_stored", "search_tools", "call_tool"
+INSIDE = "[Calls made inside: {tally}]"
 CUT = (
     "[{left_out:,} of this result's {size:,} characters are left out here. "
     'Call read_stored with id="{id}", and offset={offset} to read on or search to find something.]'

@@ -75,7 +75,7 @@ def _for_wire(state: State, reply: Reply) -> list[CallState]:
             call,
             arguments=call.proposed,
             id=(own and call.provider_id) or call.id,
-            name=_NOT_PORTABLE.sub("_", call.name)[:64] or "unnamed",
+            name=_NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed",
         )
         for call in reply.calls
     ]

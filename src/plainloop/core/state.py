@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -39,6 +40,7 @@ class Run:
     steps: int = 0  # replies, not counting wrap-ups
     seconds: float = 0.0
     calls: list[CallState] = field(default_factory=list)
+    open_inner: dict[str, CallState] = field(default_factory=dict)  # inside the open calls
     warnings: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)  # the kinds of its notes and warnings
     sizes: list[int] = field(default_factory=list)  # of its requests, since any compaction
@@ -66,10 +68,14 @@ class Run:
     def open_calls(self) -> list[CallState]:
         return [call for call in self.reply.calls if call.status is None] if self.reply else []
 
+    def open_call(self, id: str) -> CallState:
+        return self.open_inner.get(id) or next(c for c in self.open_calls if c.id == id)
+
     @property
     def undecided(self) -> dict[str, CallState]:
         """The calls that wait for a person, by approval id."""
-        return {c.approval.id: c for c in self.open_calls if c.approval and not c.approval.decision}
+        calls = *self.open_inner.values(), *self.open_calls
+        return {c.approval.id: c for c in calls if c.approval and not c.approval.decision}
 
     @property
     def is_unfinished(self) -> bool:
@@ -93,6 +99,7 @@ class State:
     call_count: int = 0
     provider_ids: set[str] = field(default_factory=set)
     doubts: set[str] = field(default_factory=set)  # calls whose outcome was unknown
+    defined: dict[str, Json] = field(default_factory=dict)  # the tools that the model has written
     flags: Json = field(default_factory=dict)  # how the command line last ran it
     overrides: Json = field(default_factory=dict)  # a fork's model and instructions
     seq: int = 0
@@ -151,13 +158,21 @@ def apply(state: State, record: Record) -> State:
         case "reply":
             _reply(state, data)
         case "approval":
-            call = _open_call(state, data["call"])
-            call.gated, call.approval = True, Approval(data["id"], data["in_doubt"])
-            call.arguments = data["arguments"]
+            call = state.run.open_call(data["call"])
+            call.approval = Approval(data["id"], data["in_doubt"], data.get("preview"))
+            call.gated, call.arguments = True, data["arguments"]
+        case "inner":
+            given = data["arguments"]
+            call = CallState(data["id"], data["name"], given, given, parent=data["parent"])
+            state.run.open_call(data["parent"]).inner.append(call)
+            state.run.open_inner[call.id] = call
+        case "tool":
+            state.defined = {**state.defined, data["name"]: data}
         case "decision":
             _decision(state.run, data)
         case "call":
-            call = _open_call(state, data["id"])
+            call = state.run.open_call(data["id"])
+            call.began = call.began or record.time
             call.started, call.repeatable = True, data["repeatable"]
             call.arguments, call.approval = data["arguments"], None
         case "result":
@@ -195,7 +210,7 @@ def _end(state: State, status: str) -> None:
         if view and view != state.view:
             _look_at(state, view)
     if status == "cancelled":
-        for call in run.open_calls:
+        for call in (*run.open_calls, *run.open_inner.values()):
             call.approval = call.approval if call.denial else None
 
 
@@ -257,6 +272,8 @@ def _set_up(state: State, changes: Json) -> None:
 def _reply(state: State, data: Json) -> None:
     run, stop, usage = state.run, data["stop"], Usage(**data["usage"], steps=1)
     calls = [_new_call(call, stop) for call in data.get("calls", [])]
+    for call in calls if state.setup.get("holds_back") else ():
+        _redirect(call)
     written = [data.get("text", ""), data.get("thought", "") if "native" in data else ""]
     written += [call["name"] + call["arguments"] for call in data.get("calls", [])]
     reply = Reply(
@@ -304,8 +321,16 @@ def _new_call(data: Json, stop: str) -> CallState:
     return call
 
 
-def _open_call(state: State, call_id: str) -> CallState:
-    return next(call for call in state.run.open_calls if call.id == call_id)
+def _redirect(call: CallState) -> None:
+    """A call of a tool that is held back is checked, gated and recorded as that tool's."""
+    if call.name != prompts.CALLER or call.problem:
+        return
+    name, arguments = call.proposed.get("name"), call.proposed.get("arguments") or {}
+    with suppress(ValueError):
+        arguments = parse_arguments(arguments) if isinstance(arguments, str) else arguments
+    alone = call.proposed.keys() <= {"name", "arguments"}
+    if alone and isinstance(name, str) and isinstance(arguments, dict):
+        call.through, call.name, call.arguments = call.name, name, arguments
 
 
 def _decision(run: Run, data: Json) -> None:
@@ -322,13 +347,18 @@ def _decision(run: Run, data: Json) -> None:
 
 
 def _result(state: State, data: Json) -> None:
-    run, call = state.run, _open_call(state, data["id"])
+    run, call = state.run, state.run.open_call(data["id"])
     call.status, call.result = data["status"], Content(data["text"], data.get("images", []))
+    call.result.structured = data.get("structured", False)
     call.preview = data.get("preview")
     state.stored |= bool(call.preview)
-    state.has_images |= bool(call.result.images)
-    if call.status == "unknown":
-        state.doubts.add(call.key)
+    state.has_images |= bool(call.result.images and not call.parent)
+    # What a call leaves open inside it ends with it.
+    for ended in [call, *(c for id, c in run.open_inner.items() if id.startswith(f"{call.id}."))]:
+        ended.status = ended.status or ended.fate
+        run.open_inner.pop(ended.id, None)
+        if ended.status == "unknown":
+            state.doubts.add(ended.key)
     if run.reply and not run.open_calls:
         _add(state, run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.

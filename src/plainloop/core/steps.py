@@ -92,7 +92,9 @@ def written(reply: Reply) -> str:
     """A reply as a step, also when it was made with native calls."""
     if reply.step:
         return reply.step
-    actions: list[Any] = [{"tool": call.name, "arguments": call.proposed} for call in reply.calls]
+    actions: list[Any] = [
+        {"tool": call.through or call.name, "arguments": call.proposed} for call in reply.calls
+    ]
     thought = reply.text if actions else ""
     return "\n".join(
         dumps({"thought": thought, "action": action})

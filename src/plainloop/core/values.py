@@ -67,6 +67,7 @@ class Call:
     arguments: dict[str, Any]
     status: CallStatus
     result: str | None
+    parent: str | None = None  # the id of the call that made it, if the model did not
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Pending:
     in_doubt: bool
     session: str
     user: str | None
+    preview: str | None = None  # what it would do, where its tool can say: a diff, or an email
 
 
 @dataclass(frozen=True)

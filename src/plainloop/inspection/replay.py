@@ -40,6 +40,7 @@ class _Parted(Exception):
 async def replay(
     agent: Blueprint, records: list[Record], session: str, user: str | None, deps: Any
 ) -> Difference | None:
+    await agent.toolbox.connect()
     walk = _Walk(agent, Context(session, user, deps, "replay"))
     try:
         for record in records:
@@ -128,12 +129,14 @@ class _Walk:
             raise _Parted(f"The run ended here as {end['status']}. Now it would {_told(action)}.")
 
     async def _compare_call(self, kind: str, data: Json) -> Json:
-        call = next(c for c in self.now.run.open_calls if c.id == data.get("call", data["id"]))
-        valid = validate(self.agent.tools_for(self.now), call)
+        call = self.now.run.open_call(data.get("call") or data["id"])
+        valid = validate(self.agent.toolbox.callable(self.now), call)
         if kind == "result":
             if call.started or data["status"] != "error":
                 return data
             if not isinstance(valid, str):
+                if valid.tool._preview:  # which depends on the world, as the tool itself does
+                    return data
                 raise _Parted(f"A call to {call.name} was refused, and would now be accepted.")
             return result_record(call, "error", Content(valid))
         if isinstance(valid, str):

@@ -41,12 +41,12 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             for thought in (data.get("thought"), data.get("calls") and data.get("text")):
                 if thought and thought.strip():
                     yield "thought", thought
-        case "call":
-            yield "action", call_text(data["name"], data["arguments"])
-        case "result":
+        case "call" | "result":
+            inside = " " * ("parent" in data)
             if "arguments" in data:
-                yield "action", call_text(data["name"], data["arguments"])
-            yield "observation" if data["status"] == "ok" else data["status"], data["text"]
+                yield f"{inside}action", call_text(data["name"], data["arguments"])
+            if status := data.get("status"):
+                yield inside + ("observation" if status == "ok" else status), data["text"]
             if "preview" in data:
                 yield "cut", f"{len(data['text']):,} characters. The model sees the start and end."
         case "decision":
@@ -110,6 +110,8 @@ def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
                     "approval",
                     f"{data['id']} {call_text(data['name'], data['arguments'])}{doubt}",
                 )
+                if "preview" in data:
+                    yield "approval", data["preview"]
             case "discarded" | "break":
                 yield kind, f"request {requests} · {data['reason']}"
             case "resume":
@@ -128,7 +130,9 @@ def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
                     (data.get("detail") or total_text(state.run.usage, state.run.seconds)) + by,
                 )
         for label, text in entries(kind, data):
-            timed = kind == "result" and data["id"] in began and data["status"] != "unknown"
+            timed = (
+                kind == "result" and data["id"] in began and label.strip() not in ("unknown", "cut")
+            )
             yield label, f"[{time - began[data['id']]:.2f} s] {text}" if timed else text
     if not state.run.end:
         yield "unfinished", "The run is active, or was interrupted."

@@ -6,10 +6,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from plainloop import words
 from plainloop.core.text import clean_text
 from plainloop.core.values import Fact
 from plainloop.errors import UsageError
-from plainloop.memory import words
+from plainloop.memory import subjects
 from plainloop.memory.embeddings import Embedder
 from plainloop.stores.base import Entry, MemoryStore
 
@@ -31,9 +32,11 @@ class Shelf:
         """The memory as saved, and those that it superseded."""
         await self.need(replaces)
         entry = self._entry(text, source, slot, key)
-        if not slot and words.denies(text):  # "no longer lives in Paris" ends that address alone
+        if not slot and subjects.denies(text):  # "no longer lives in Paris" ends that address alone
             alike = await self.by_words(text, "", _CANDIDATES)
-            replaces = replaces + [f.id for f in alike if words.claim(f.text) == words.claim(text)]
+            replaces = replaces + [
+                f.id for f in alike if subjects.claim(f.text) == subjects.claim(text)
+            ]
         return await self.store.add(entry, replaces)
 
     async def rewrite(self, id: int, text: str, source: str) -> Fact:
@@ -109,7 +112,7 @@ class Shelf:
             raise UsageError(f"A memory is at most {limit:,} characters. Save its parts singly.")
         text, key = clean_text(text if slot else " ".join(text.split())), clean_text(key)
         terms = sorted(words.terms(_searchable(key, text)))
-        key = key if slot else words.subject(text)
+        key = key if slot else subjects.subject(text)
         return Entry(self.user, slot, key, text, clean_text(source), terms)
 
 

@@ -45,6 +45,11 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     return started.result().result()
 
 
+async def in_background(work: Coroutine[Any, Any, T]) -> T:
+    """For what must outlive the caller's own loop."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background()[0]))
+
+
 def _background() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     with _lock:
         if (pid := os.getpid()) not in _loops:

@@ -12,9 +12,8 @@ from plainloop.core.state import Run, State
 from plainloop.core.text import Json, clean, dumps
 from plainloop.core.values import Cut, History, Limits, Progress
 from plainloop.providers.model import Model
-from plainloop.runtime.reader import reader
-from plainloop.runtime.scope import Toolkit
-from plainloop.tool import Tool, ToolLike, collect, definition
+from plainloop.runtime.toolbox import Toolbox
+from plainloop.tool import definition
 from plainloop.typed.output import Output
 
 ModelLike = Model | str | Callable[[Progress], Model | str]
@@ -31,14 +30,9 @@ class Blueprint:
     name: str | None
     compaction: Policy
     summary_model: Model | None
-    tools: dict[str, Tool] = field(default_factory=dict)
-    toolkits: list[Toolkit] = field(default_factory=list)
+    toolbox: Toolbox
     flags: Json = field(default_factory=dict)  # set by the command line
-    _setups: dict[tuple[str, int], Json] = field(default_factory=dict, init=False)
-
-    def adding(self, given: list[ToolLike]) -> "Blueprint":
-        kits = [*self.toolkits, *(item for item in given if isinstance(item, Toolkit))]
-        return replace(self, tools=collect([*self.tools.values(), *given]), toolkits=kits)
+    _setups: dict[tuple[object, ...], Json] = field(default_factory=dict, init=False)
 
     def for_session(self, state: State) -> "Blueprint":
         """With the model and instructions that a fork was given, unless a flag replaces them."""
@@ -52,12 +46,6 @@ class Blueprint:
             return self.model
         picked = self.model(Progress(run.input, run.usage, public_calls(run)))
         return picked if isinstance(picked, Model) else Model(picked)
-
-    def tools_for(self, state: State) -> dict[str, Tool]:
-        """An agent with no tools gets no reader either: its model may not take any."""
-        if not (state.stored and self.tools) or prompts.READER in self.tools:
-            return self.tools
-        return {**self.tools, prompts.READER: reader()}
 
     def rates(self, state: State, model: Model) -> Rates:
         return model._rates if state.run.limits.cost else Rates()
@@ -76,19 +64,23 @@ class Blueprint:
 
     def changes(self, state: State, model: Model) -> Json:
         """The `setup` record that brings the journal up to date with this code and model."""
-        setup = self._setup(model, self.tools_for(state)).items()
-        return {name: value for name, value in setup if state.setup.get(name, ...) != value}
+        protocol, listed = model._settings.protocol, self.toolbox.listed(state).values()
+        # The sets of tools that models define for themselves are too many to keep.
+        made = {} if state.defined else self._setups
+        if (key := (protocol, *listed)) not in made:
+            made[key] = self._setup(protocol, [definition(tool) for tool in listed])
+        setup = {**made[key], "model": model._record}
+        if self.toolbox.holds_back or state.setup.get("holds_back"):
+            setup["holds_back"] = self.toolbox.holds_back
+        return {name: value for name, value in setup.items() if state.setup.get(name, ...) != value}
 
-    def _setup(self, model: Model, offered: dict[str, Tool]) -> Json:
-        protocol = model._settings.protocol
-        if (key := (protocol, len(offered))) not in self._setups:
-            tools, schema = [definition(tool) for tool in offered.values()], self.output.schema
-            parts = [
-                prompts.RULES if tools else prompts.RULES_WITHOUT_TOOLS,
-                self.instructions.strip(),
-                steps.instructions(tools) if protocol == "json" else "",
-                "" if schema is None else prompts.TYPED_ANSWER.format(schema=dumps(schema)),
-            ]
-            system = "\n\n".join(filter(None, parts))
-            self._setups[key] = clean({"system": system, "tools": tools, "output": schema})
-        return {**self._setups[key], "model": model._record}
+    def _setup(self, protocol: str, tools: list[Json]) -> Json:
+        schema = self.output.schema
+        parts = [
+            prompts.RULES if tools else prompts.RULES_WITHOUT_TOOLS,
+            self.instructions.strip(),
+            steps.instructions(tools) if protocol == "json" else "",
+            "" if schema is None else prompts.TYPED_ANSWER.format(schema=dumps(schema)),
+        ]
+        system = "\n\n".join(filter(None, parts))
+        return dict(clean({"system": system, "tools": tools, "output": schema}))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -12,15 +13,17 @@ from plainloop.core.budget import result_limit
 from plainloop.core.calls import abandoned, refused_before, result_record
 from plainloop.core.events import CallState, CallStatus, Content
 from plainloop.core.stored import preview
-from plainloop.core.text import shorten
+from plainloop.core.text import Json, shorten
 from plainloop.providers.model import Model
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import Valid, log, needs_approval, validate
 from plainloop.runtime.inbox import raise_if_cancelled
-from plainloop.runtime.invoke import Unshowable, describe, invoke
+from plainloop.runtime.inner import Inner
+from plainloop.runtime.invoke import Failure, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import Journal, new_id
 from plainloop.runtime.scope import Scope, current
 from plainloop.tool import Tool
+from plainloop.typed.content import MAX_TEXT
 from plainloop.typed.context import Context
 
 
@@ -33,15 +36,18 @@ class Calls:
 
     def __post_init__(self) -> None:
         state = self.journal.state
-        self.tools, self.redact = self.agent.tools_for(state), self.model._redact
+        self.redact = self.model._redact
         self.result_limit = result_limit(state, self.agent.rates(state, self.model))
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        return self.agent.toolbox.callable(self.journal.state)  # an earlier call may have added one
 
     async def run(self, calls: list[CallState]) -> None:
         """Afterwards each call has a result, unless some wait for a person.
 
         A call is judged when its turn comes, because those before it can change the verdict.
         """
-        current.set(Scope(self.journal, self.result_limit))
         reads: list[Valid] = []
         for call in calls:
             if self.journal.state.run.undecided:
@@ -79,8 +85,9 @@ class Calls:
 
     async def _must_ask(self, valid: Valid) -> bool:
         call = valid.call
-        if call.approval:
-            return False
+        if asked := call.approval:  # consent to one change is not consent to another
+            as_shown = asked.decision and not call.denial and not call.edit
+            return bool(as_shown) and await self._preview(valid) != asked.preview
         if call.started:  # its approval is spent
             return call.gated and not may_repeat(call, valid.tool)
         return call.gated or await needs_approval(valid, self._context(call))
@@ -91,14 +98,27 @@ class Calls:
             return
         if not call.started and refused_before(state.run, replace(call, arguments=valid.arguments)):
             return await self._close(call, "denied", Content(prompts.REFUSED_BEFORE))
+        if isinstance(shown := await self._preview(valid), BaseException):
+            # Nobody is asked about a call that cannot work, but those before it may change that.
+            if not state.run.undecided:
+                failed = result_record(call, *self._outcome(valid.tool, shown, None))
+                await self.journal.append("result", abandoned(call) if call.started else failed)
+            return
         question = {
             "id": new_id(),
-            "call": call.id,
-            "name": call.name,
+            **_naming(call, "call"),
             "arguments": valid.arguments,
+            "in_doubt": call.started or call.key in state.doubts,
         }
-        in_doubt = call.started or call.key in state.doubts
-        await self.journal.append("approval", {**question, "in_doubt": in_doubt})
+        await self.journal.append("approval", question | ({"preview": shown} if shown else {}))
+
+    async def _preview(self, valid: Valid) -> str | BaseException | None:
+        if not valid.tool._preview:
+            return None
+        shown = await self._invoke(
+            valid.call, valid.tool._preview, valid.keywords, valid.tool.timeout
+        )
+        return self.redact(shown.text) if isinstance(shown, Content) else shown or TimeoutError()
 
     async def _overlap(self, reads: list[Valid]) -> None:
         """Run these side by side, and empty the list."""
@@ -119,15 +139,41 @@ class Calls:
         if not tool.read_only:
             await raise_if_cancelled(self.journal)
         repeatable = tool.read_only or tool.idempotent
-        start = {"id": call.id, "name": call.name, "arguments": valid.arguments}
+        start = {**_naming(call, "id"), "arguments": valid.arguments}
         await self.journal.append("call", {**start, "repeatable": repeatable}, sync=not repeatable)
 
         keywords = valid.keywords | dict.fromkeys(tool._parameters.context, self._context(call))
         seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
+        try:
+            outcome = await self._invoke(call, tool.function, keywords, seconds)
+        except Unwind as left:
+            if left.args:
+                raise left.args[0] from None
+            return
+        await self._close(call, *self._outcome(tool, outcome, seconds))
+        for toolkit in self.agent.toolbox.toolkits if call.status == "ok" else ():
+            await toolkit._observe(self.journal, call)
+
+    async def _invoke(
+        self, call: CallState, function: Callable[..., Any], keywords: Json, seconds: float | None
+    ) -> Content | BaseException | None:
+        room = MAX_TEXT if call.parent else self.result_limit  # code can take more than a model
+        inner = Inner(self.journal, call, self.run)
+        outer = current.set(Scope(self.journal, room, self.tools, inner))
+        try:
+            return await invoke(function, keywords, seconds)
+        finally:
+            current.reset(outer)
+
+    def _outcome(
+        self, tool: Tool, outcome: Content | BaseException | None, seconds: float | None
+    ) -> tuple[CallStatus, Content]:
         status: CallStatus
-        match await invoke(tool.function, keywords, seconds):
+        match outcome:
             case Content() as content:
                 status = "ok"
+            case Failure(status=status, content=content):
+                pass
             case None:
                 status = "error" if tool.read_only else "unknown"
                 content = Content(prompts.TIMED_OUT.format(seconds=round(seconds or 0, 2)))
@@ -137,14 +183,14 @@ class Calls:
                 if log.isEnabledFor(logging.DEBUG):
                     log.debug("%s", self.redact("".join(traceback.format_exception(error))))
                 status, content = "error", Content(shorten(self.redact(describe(error)), 1000))
-        await self._close(call, status, Content(self.redact(content.text), content.images))
-        for toolkit in self.agent.toolkits if status == "ok" else ():
-            await toolkit._observe(self.journal, call)
+        return status, replace(content, text=self.redact(content.text))
 
     async def _skip(self, call: CallState) -> bool:
         """Close the call if the run is out of time, or is not to go on after a failure."""
         reply = self.journal.state.run.reply
-        earlier = takewhile(lambda other: other is not call, reply.calls if reply else [])
+        earlier = takewhile(
+            lambda other: other is not call, reply.calls if reply and not call.parent else []
+        )
         failed = self.agent.skip_after_error and any(c.status not in ("ok", None) for c in earlier)
         if failed and not call.started:
             await self._close(call, "skipped", Content(prompts.SKIPPED))
@@ -154,13 +200,17 @@ class Calls:
 
     async def _close(self, call: CallState, status: CallStatus, content: Content) -> None:
         record = result_record(call, status, content)
-        if cut := preview(call, record["text"], self.result_limit):
+        if cut := not call.parent and preview(call, record["text"], self.result_limit):
             record["preview"] = cut
         await self.journal.append("result", record)
 
     def _context(self, call: CallState) -> Context:
         key = f"{self.journal.state.run.id}-{call.id}"
         return Context(self.journal.session, self.journal.user, self.deps, key)
+
+
+def _naming(call: CallState, key: str) -> Json:
+    return {key: call.id, "name": call.name} | ({"parent": call.parent} if call.parent else {})
 
 
 def may_repeat(call: CallState, tool: Tool) -> bool:

@@ -1,6 +1,7 @@
 """What must be true of a call before it runs: valid arguments, and perhaps a person's approval."""
 
 import asyncio
+import difflib
 import inspect
 import logging
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from plainloop.typed.parameters import explain
 from plainloop.typed.schema import unwrap
 
 log = logging.getLogger("plainloop.tools")
+_NAMED = 60  # tools in the answer to an unknown name
 
 
 @dataclass
@@ -28,6 +30,9 @@ def validate(tools: dict[str, Tool], call: CallState) -> Valid | str:
     """The call ready to run, or what the model should be told."""
     if not (tool := tools.get(call.name)):
         names = ", ".join(tools) or "none"
+        if len(tools) > _NAMED:
+            close = difflib.get_close_matches(call.name[:80], tools, 10, 0)
+            names = f"{', '.join(close)} and {len(tools) - len(close)} more"
         return prompts.NO_SUCH_TOOL.format(name=shorten(call.name, 80), names=names)
     if call.problem:
         return call.problem

@@ -95,6 +95,6 @@ class Driver:
     async def _recall(self) -> None:
         """Memories follow the user's message, where they leave the cached prefix alone."""
         if len(self.state.history) == self.state.run.at + 1:
-            for toolkit in self.agent.toolkits:
+            for toolkit in self.agent.toolbox.toolkits:
                 if text := await toolkit._recall(self.journal):
                     await self.journal.append("note", as_record(Note("memory", text)))

@@ -15,8 +15,8 @@ from plainloop.core.values import Pending
 from plainloop.errors import NotPending, SessionBusy, StoreError, UsageError
 from plainloop.runtime.checks import validate
 from plainloop.runtime.journal import Journal, check_names, hold, read
+from plainloop.runtime.toolbox import Toolbox
 from plainloop.stores.base import Store
-from plainloop.tool import Tool
 
 POLL_SECONDS = 0.25
 
@@ -87,7 +87,7 @@ def not_pending(id: str) -> NotPending:
 
 
 async def check(
-    store: Store, tools: dict[str, Tool], user: str | None, session: str, chosen: dict[str, Json]
+    store: Store, toolbox: Toolbox, user: str | None, session: str, chosen: dict[str, Json]
 ) -> tuple[str | None, Run]:
     """Refuse decisions that cannot be taken. Returns whose session it is, and its run.
 
@@ -98,7 +98,8 @@ async def check(
     owners = [owner for owner, name in await store.waiting(user, first) if name == session]
     if not owners:
         raise not_pending(first)
-    run = fold(await read(store, owners[0], session)).run
+    state = fold(await read(store, owners[0], session))
+    run, tools = state.run, toolbox.callable(state)
     for id, decision in chosen.items():
         if not (call := run.undecided.get(id)):
             raise not_pending(id)

@@ -11,7 +11,7 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
-from plainloop.core.events import Content
+from plainloop.core.events import CallStatus, Content
 from plainloop.core.text import Json, shorten
 from plainloop.typed.content import to_content
 
@@ -20,6 +20,19 @@ IDLE_THREADS = 8  # kept for the next calls; busy ones are not limited
 
 class Unshowable(Exception):
     """The function did its work, and the model must not be left to think that it failed."""
+
+
+class Failure(Exception):
+    """How a built-in tool says what went wrong. The model is told all of it, as it stands."""
+
+    def __init__(self, content: Content | str, status: CallStatus = "error") -> None:
+        self.content = Content(content) if isinstance(content, str) else content
+        self.status = status
+        super().__init__(self.content.text)
+
+
+class Unwind(BaseException):
+    """Leaves a tool without ending its call: to wait for a person, or to raise its argument."""
 
 
 async def invoke(
@@ -73,6 +86,13 @@ def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:
         return []
     parameters = inspect.signature(function).parameters.values()
     return [keywords.pop(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY]
+
+
+async def on_thread(call: Callable[[], Any]) -> Any:
+    """Like `asyncio.to_thread`, except that work which hangs cannot keep Python from exiting."""
+    if isinstance(value := await _on_thread(call), BaseException):
+        raise value
+    return value
 
 
 def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:

@@ -24,7 +24,7 @@ class Steering:
 
     def next(self) -> Action | SetUp:
         state = self.state
-        if self._set_up_for != (basis := (self.model, state.stored)):
+        if self._set_up_for != (basis := (self.model, state.stored, state.defined)):
             self._set_up_for = basis
             if changes := self.agent.changes(state, self.model):
                 return SetUp(changes)

@@ -41,7 +41,10 @@ class Turn:
         session = new_id() if session is None else session
         check_names(session=session, key=key, user=self.user)
         start: Json = {"run": new_id() + new_id(), "key": key, "agent": self.agent.name}
-        start |= {**vars(_message(input)), "require": self._tools(require), **self._settings(None)}
+        message = _message(input)
+        await self.agent.toolbox.connect()
+        start |= {"text": message.text, "images": message.images, "require": self._tools(require)}
+        start |= self._settings(None)
         async with self._hold_for_message(session, key) as journal:
             runs = journal.state.runs
             if same := next((run for run in runs if key is not None and run.key == key), None):
@@ -71,9 +74,10 @@ class Turn:
             raise
 
     async def resume(self, session: str, decisions: dict[str, Json]) -> Result[Any]:
+        await self.agent.toolbox.connect()
         if decisions:
             self.user, waiting = await inbox.check(
-                self.store, self.agent.tools, self.user, session, decisions
+                self.store, self.agent.toolbox, self.user, session, decisions
             )
             self._settings(waiting)  # whatever can be refused is, before the approval is spent
             if not await self.store.post(self.user or "", session, decisions):
@@ -164,7 +168,7 @@ class Turn:
 
     def _tools(self, names: Iterable[str]) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)
-        if unknown := [str(name) for name in names if name not in self.agent.tools]:
+        if unknown := [str(name) for name in names if name not in self.agent.toolbox.tools]:
             raise UsageError(
                 f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
             )

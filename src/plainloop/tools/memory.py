@@ -1,7 +1,7 @@
 """Memory across sessions, kept in the agent's store and separate for each user."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -62,7 +62,7 @@ class Memory(Toolkit):
             raise UsageError('file maps tools\' names to slots, as in {"fetch_url": "pages"}.')
         self._auto, self._profile, self._file = 5 if auto is True else auto, profile, dict(file)
         self._embedder = Embedder(embeddings) if embeddings and search != "keyword" else None
-        self._tools = [
+        self._tools: list[Tool] = [
             tool(self._remember, name="remember", idempotent=True),
             self._recall_tool(),
             tool(self._forget, name="forget", idempotent=True),
@@ -74,9 +74,8 @@ class Memory(Toolkit):
             )
             schema = profiles.schema(profile)
             self._tools.append(Tool("update_profile", purpose, schema, self._set, idempotent=True))
-
-    def __iter__(self) -> Iterator[Tool]:
-        return iter(self._tools)
+        for made in self._tools:
+            made._power = "use this user's memories"
 
     async def _remember(self, text: str, replaces: list[int] = []) -> str:  # noqa: B006
         """Save a lasting fact about the user, for later conversations.

@@ -30,10 +30,12 @@ def is_image(data: bytes) -> bool:
 
 def to_content(*values: Any) -> Content:
     """The values, each on a line of its own. An image leaves a numbered mark in its place."""
-    found = _Found()
+    if len(values) == 1 and isinstance(values[0], Content):
+        return values[0]
+    found = _Found(structured=len(values) == 1)
     text = "\n".join(_text(value, found) for value in values if value is not None)
     _Found().count(len(text))
-    return Content(text, found.images)
+    return Content(text, found.images, structured=found.structured)
 
 
 @dataclasses.dataclass
@@ -42,6 +44,7 @@ class _Found:
 
     images: list[Json] = dataclasses.field(default_factory=list)
     characters: int = 0
+    structured: bool = False
 
     def count(self, characters: int) -> None:
         self.characters += characters
@@ -55,7 +58,8 @@ def _text(value: Any, found: _Found) -> str:
         plain = _plain(value, found)
     except RecursionError:  # it contains itself
         del found.images[count:]
-        return repr(value)
+        plain = repr(value)
+    found.structured &= not isinstance(plain, str)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 

@@ -1,0 +1,31 @@
+"""The toolkits that flags turn on."""
+
+from collections.abc import Container, Iterator
+
+from plainloop.core.text import Json
+from plainloop.errors import UsageError
+from plainloop.tool import ToolLike
+
+FLAGS = "memory", "workspace", "write", "shell", "sandbox", "web", "python", "mcp", "confirm"
+
+
+def toolkits(flags: Json, own: Container[str]) -> Iterator[ToolLike]:
+    """`own` has the names of the agent's own tools."""
+    from plainloop.tools import MCP, Memory, Python, Shell, Web, Workspace
+
+    on, confirm = flags.get, bool(flags.get("confirm"))
+    for flag, tool in (("workspace", "read_file"), ("web", "fetch_url"), ("python", "run_python")):
+        if on(flag) and tool in own:
+            raise UsageError(f"The agent has its own {tool}, so --{flag} cannot add one.")
+    if on("memory") and "remember" not in own:
+        yield Memory()
+    if "workspace" in flags:
+        yield Workspace(flags["workspace"], bool(on("write")), approval=confirm)
+    if on("shell"):
+        yield Shell(flags["workspace"], sandbox=on("sandbox", True))
+    if on("web"):
+        yield Web(approval=confirm)
+    if on("python"):
+        yield Python()
+    if "mcp" in flags:
+        yield MCP(flags["mcp"], approval=confirm)

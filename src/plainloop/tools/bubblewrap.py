@@ -1,0 +1,53 @@
+"""The bubblewrap command that shuts a program into one folder."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from plainloop.errors import UsageError
+from plainloop.tools.folder import Folder, store_files
+
+_SYSTEM = "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"
+# Not all of /etc, which holds passwords and keys.
+_SETTINGS = "alternatives", "ld.so.cache", "localtime", "passwd", "group", "nsswitch.conf"
+_NETWORK = "hosts", "resolv.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust/extracted"
+_SCRATCH = 512 * 2**20  # bytes in /tmp, which is memory
+
+
+class Bubblewrap:
+    def __init__(self, folder: Folder, readable: Iterable[Path], *, network: bool) -> None:
+        if Path.home().resolve().is_relative_to(folder.root):
+            raise UsageError(f"{folder.root} would give a shell your home. Choose a folder in it.")
+        self._folder = folder
+        self._options = ["--unshare-all", *["--share-net"] * network, "--cap-drop", "ALL"]
+        self._options += ["--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"]
+        for path in ("/tmp", "/dev/shm"):
+            self._options += ["--size", str(_SCRATCH), "--tmpfs", path]
+        settings = (f"/etc/{name}" for name in _SETTINGS + _NETWORK * network)
+        for path in (*_SYSTEM, *settings, *map(str, readable)):
+            self._options += ["--ro-bind-try", path, path]
+        self._options += ["--bind", str(folder.root), str(folder.root), "--chdir", str(folder.root)]
+        self._program = shutil.which("bwrap") or ""
+        if problem := self._problem():
+            raise UsageError(
+                f"The shell cannot be isolated here: {problem}. It needs bubblewrap 0.7 or newer, "
+                "on Linux (apt-get install bubblewrap). To run commands with all of your own "
+                "rights instead, give sandbox=False, or --no-sandbox."
+            )
+
+    def command(self) -> list[str]:
+        """What goes before the program and its arguments."""
+        root, hidden = self._folder.root, []
+        for path in {*filter(self._folder.is_private, root.iterdir()), *store_files()}:
+            if (real := Path(os.path.realpath(path))).is_relative_to(root) and real.is_file():
+                hidden += ["--ro-bind", os.devnull, str(real)]
+        sealed = "--remount-ro", "/dev", "--remount-ro", "/"
+        return [self._program, *self._options, *hidden, *sealed, "--"]
+
+    def _problem(self) -> str | None:
+        if not self._program:
+            return "bwrap is not installed"
+        tried = subprocess.run([*self.command(), "/bin/sh", "-c", ":"], capture_output=True, env={})
+        return (tried.stderr.decode().strip() or "bwrap failed") if tried.returncode else None

@@ -1,0 +1,101 @@
+"""A folder that no path can leave, and the text files in it."""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from plainloop.errors import UsageError
+from plainloop.runtime.invoke import Failure
+from plainloop.runtime.scope import current
+
+_UNWALKED = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
+_TEMPLATES = ".example", ".sample", ".template"
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.root = Path(os.path.realpath(os.path.expanduser(path)))
+        if not os.fspath(path) or not self.root.is_dir():
+            raise UsageError(f"There is no folder {os.fspath(path)!r}. Check the path.")
+
+    def find(self, given: str) -> Path:
+        """Where a path really leads, once `..` and every link in it have been followed."""
+        path = Path(os.path.realpath(self.root / given))
+        # A loop of links stops `realpath` early, and what follows it is left unresolved.
+        if not path.is_relative_to(self.root) or os.path.realpath(path) != str(path):
+            raise Failure(f"{given} is outside the workspace. Give a path inside it.")
+        if self.is_private(path):
+            raise Failure(f"{given} is private, and cannot be read or changed.")
+        return path
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def is_private(self, path: Path) -> bool:
+        """Keys, and the run's own store: even opening that would drop SQLite's locks."""
+        name = path.name.lower()
+        if name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES)):
+            return not path.is_dir()
+        return path in store_files()
+
+    def walk(self, start: Path) -> Iterator[Path]:
+        """What is under a folder, nearest first. Links to folders are not followed."""
+        waiting = deque([start])
+        while waiting:
+            try:
+                paths = sorted(waiting.popleft().iterdir())
+            except OSError:
+                continue
+            for path in paths:
+                try:
+                    real = self.find(str(path)) if path.is_symlink() else path
+                except Failure:
+                    continue
+                if not self.is_private(real):
+                    yield path
+                    if real is path and path.name not in _UNWALKED and path.is_dir():
+                        waiting.append(path)
+
+    @contextmanager
+    def open(self, path: Path, *, exactly: bool = False) -> Iterator[TextIO]:
+        """A text file. Unless read `exactly`, it has no BOM and each line ends in a line feed."""
+        name = self.name(path)
+        if not path.is_file():  # which also keeps a pipe from blocking for ever
+            kind = "a folder" if path.is_dir() else "not an ordinary file"
+            raise Failure(f"{name} is {kind}." if path.exists() else f"There is no file {name}.")
+        encoding, newline = ("utf-8", "") if exactly else ("utf-8-sig", None)
+        try:
+            with path.open(encoding=encoding, newline=newline) as file:
+                if "\0" in file.read(8000):
+                    raise UnicodeError
+                file.seek(0)
+                yield file
+        except UnicodeError:
+            size = f"{path.stat().st_size:,} bytes"
+            raise Failure(f"{name} is a binary file, or text that is not UTF-8 ({size}).") from None
+
+    def replace(self, path: Path, text: str) -> None:
+        """A reader, or a crash, finds the old file or the new one and never a part."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".plainloop-{os.urandom(6).hex()}.tmp")
+        try:
+            with draft.open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def store_files() -> list[Path]:
+    """The files of the store that the calling run writes to."""
+    location = (run := current.get(None)) and run.journal.store.location
+    ends = ("", "-wal", "-shm", "-journal") if location else ()
+    return [Path(os.path.realpath(str(location)) + end) for end in ends]

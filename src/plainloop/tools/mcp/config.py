@@ -1,0 +1,107 @@
+"""Where a server is: given in Python, or in the usual `mcpServers` file."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from plainloop.core.text import shorten
+from plainloop.errors import UsageError
+
+_MAX_FILE = 2**22  # bytes
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?}")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A command to start, or a URL."""
+
+    name: str | None
+    command: list[str] = field(repr=False)
+    url: str = field(repr=False)
+    env: Mapping[str, str] = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    cwd: str | None
+    trust: bool
+    sse: bool = False  # the older HTTP transport
+
+    @property
+    def label(self) -> str:
+        """Arguments and addresses can hold keys, so they are left out."""
+        host = re.sub(r"^\w+://([^/]*@)?|[/?#].*", "", self.url)
+        return self.name or host or os.path.basename(self.command[0])
+
+    def redact(self, text: str) -> str:
+        pairs = [*self.env.items(), *self.headers.items(), *re.findall(r"(\w+)=([^&]+)", self.url)]
+        for name, value in pairs:
+            secret = value.rpartition(" ")[2]
+            if len(secret) >= 8 and re.search("key|token|auth|secret|pass|cookie", name, re.I):
+                text = text.replace(secret, "[redacted]")
+        return text
+
+
+def read_file(path: str | os.PathLike[str], *, trust: bool) -> list[Place]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            config = json.loads(file.read(_MAX_FILE))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not JSON, which has no comments or last commas: {error}."
+        ) from None
+    lists = _lowered(config)
+    if not isinstance(servers := lists.get("mcpservers", lists.get("servers")), dict):
+        raise UsageError(f'{path} has no "mcpServers" object.')
+    places = []
+    for name, entry in servers.items():
+        try:
+            given = _lowered(entry)
+            if given.get("disabled") is not True and given.get("enabled") is not False:
+                places.append(_place(name, given, trust))
+        except ValueError as error:
+            raise UsageError(f"{path}, server {shorten(name, 60)}: {error}.") from None
+    return places
+
+
+def _lowered(value: Any) -> dict[str, Any]:
+    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def _place(name: str, given: dict[str, Any], trust: bool) -> Place:
+    url = _text(given.get("url") or given.get("serverurl") or given.get("httpurl") or "")
+    command, arguments = given.get("command"), given.get("args") or []
+    if not (command or url.lower().startswith(("http://", "https://"))):
+        raise ValueError('it needs a "command", or a "url" that begins with http')
+    tables = [given.get(key) or {} for key in ("env", "headers")]
+    if not isinstance(arguments, list) or not all(isinstance(table, dict) for table in tables):
+        raise ValueError('"args" must be a list, and "env" and "headers" objects')
+    env, headers = ({key: _text(value) for key, value in table.items()} for table in tables)
+    return Place(
+        name,
+        [_text(word) for word in (command, *arguments)] if command else [],
+        "" if command else url,
+        env,
+        headers,
+        _text(given.get("cwd") or "") or None,
+        trust or given.get("trust") is True,
+        str(given.get("type", given.get("transport"))).lower() == "sse",
+    )
+
+
+def _text(value: Any) -> str:
+    """With each ${NAME} and ${NAME:-default} filled in from the environment."""
+
+    def fill(match: re.Match[str]) -> str:
+        if (found := os.environ.get(match[1], match[2])) is None:
+            raise ValueError(f"the variable {match[1]} is not set")
+        return found
+
+    if isinstance(value, dict | list | None):
+        raise ValueError("it has a list, an object or null where text belongs")
+    return _VARIABLE.sub(fill, value if isinstance(value, str) else json.dumps(value))

@@ -1,0 +1,159 @@
+"""One server's connection. It lives on the background loop, so any task or loop can close it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.types import CallToolResult, Tool
+
+from plainloop.core.text import Json, shorten
+from plainloop.runtime.invoke import Failure, describe
+from plainloop.tools.mcp.config import Place
+from plainloop.tools.mcp.stdio import MAX_MESSAGE, stdio
+
+START_SECONDS = 60  # a launcher may have to download the server first
+MAX_TOOLS = 10_000
+
+
+class Connection:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._link: _Link | None = None
+        self._owners: set[asyncio.Task[None]] = set()
+
+    async def list_tools(self) -> tuple[str, list[Tool]]:
+        """The server's name, and its tools."""
+        link, client = await self._open()
+        tools, cursor = list[Tool](), None
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                while client.server_capabilities.tools and len(tools) <= MAX_TOOLS:
+                    page = await link.unless_lost(client.list_tools(cursor=cursor))
+                    tools += page.tools
+                    if not (cursor := page.next_cursor):
+                        break
+        except Exception as error:
+            raise self._failure("did not list its tools", link.cause(error)) from None
+        if len(tools) > MAX_TOOLS:
+            raise self._failure("cannot be used", f"it lists over {MAX_TOOLS:,} tools")
+        return self.place.name or getattr(client.server_info, "name", "") or "mcp", tools
+
+    async def call(self, name: str, arguments: Json, *, again: bool = True) -> CallToolResult:
+        link, client = await self._open()
+        try:
+            result: CallToolResult = await link.unless_lost(client.call_tool(name, arguments))
+            return result
+        except SessionNotFoundError:  # it has restarted, and turned the call away unread
+            link.lose("it forgot the session")
+            if again:
+                return await self.call(name, arguments, again=False)
+            raise self._failure("refused the call", "it forgot the session") from None
+        except Exception as error:
+            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+                raise self._failure(
+                    "refused the call", f"{error.message} {error.data or ''}"
+                ) from None
+            link.lose(cause := link.cause(error))
+            what = "was lost during the call, which may have taken effect"
+            raise Failure(self._failure(what, cause).content, "unknown") from None
+
+    async def close(self) -> None:
+        if self._link:
+            self._link.lose("it was closed")
+        if self._owners:
+            await asyncio.wait(self._owners)
+
+    async def _open(self) -> tuple["_Link", Client]:
+        if not (link := self._link) or link.lost.done():
+            link = self._link = _Link()
+            self._owners.add(owner := asyncio.create_task(link.own(self.place)))
+            owner.add_done_callback(self._owners.discard)
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                return link, await link.unless_lost(asyncio.shield(link.ready))
+        except Exception as error:
+            link.lose(cause := link.cause(error))
+            raise self._failure("cannot be reached", cause) from None
+
+    def _failure(self, what: str, cause: str) -> Failure:
+        cause = shorten(self.place.redact(cause), 2000).rstrip(". ")
+        return Failure(f"The MCP server {self.place.label} {what}: {cause}.")
+
+
+async def _as_the_standard_says(response: Any) -> None:
+    """Many servers answer 400, and not 404, for a session that they do not know."""
+    in_doubt = response.status_code == 400 and "mcp-session-id" in response.request.headers
+    if in_doubt and b"session" in (await response.aread()).lower():
+        response.status_code = 404
+
+
+class _Link:
+    """One session with a server, from its start until it is lost."""
+
+    def __init__(self) -> None:
+        self.ready: asyncio.Future[Client] = asyncio.Future()
+        self.lost: asyncio.Future[str] = asyncio.Future()
+        self._starting: asyncio.Timeout | None = None
+
+    async def own(self, place: Place) -> None:
+        """The SDK's client must be entered and left by one task, which is this one."""
+        try:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(0 if self.lost.done() else None) as self._starting:
+                    client = Client(_transport(place, self.lose), validate_tool_results=False)
+                    self.ready.set_result(await stack.enter_async_context(client))
+                await asyncio.shield(self.lost)
+        except Exception as error:
+            self.lose(self.cause(error), interrupt=False)
+
+    def lose(self, cause: str, *, interrupt: bool = True) -> None:
+        if not self.lost.done():
+            self.lost.set_result(cause)
+            if interrupt and self._starting and not self.ready.done():
+                self._starting.reschedule(0)
+
+    def cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        silent = isinstance(error, TimeoutError) and f"it did not answer in {START_SECONDS} s"
+        return self.lost.result() if self.lost.done() else silent or describe(error)
+
+    async def unless_lost(self, work: Any) -> Any:
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self.lost], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                raise ConnectionError
+            return task.result()
+        finally:
+            task.cancel()
+
+
+@asynccontextmanager
+async def _transport(place: Place, lost: Callable[[str], None]) -> AsyncIterator[Any]:
+    async with AsyncExitStack() as stack:
+        if place.command:
+            yield await stack.enter_async_context(stdio(place, lost))
+        elif place.sse:
+            from mcp.client.sse import sse_client
+
+            yield await stack.enter_async_context(sse_client(place.url, dict(place.headers)))
+        else:
+            import httpx2
+            from mcp.client.streamable_http import streamable_http_client
+
+            from plainloop.connections import proxy_for
+
+            http = httpx2.AsyncClient(
+                headers=place.headers,
+                event_hooks={"response": [_as_the_standard_says]},
+                timeout=httpx2.Timeout(30, read=None),  # each tool has a timeout of its own
+                mounts=None if proxy_for(place.url) else {"all://": httpx2.AsyncHTTPTransport()},
+            )
+            await stack.enter_async_context(http)
+            yield await stack.enter_async_context(
+                streamable_http_client(place.url, http_client=http, max_sse_event_size=MAX_MESSAGE)
+            )

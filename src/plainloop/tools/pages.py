@@ -1,0 +1,87 @@
+"""One web page, fetched from a public address and made into Markdown."""
+
+import asyncio
+import re
+import socket
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urljoin
+
+from plainloop.core.text import shorten
+from plainloop.runtime.invoke import Failure, on_thread
+from plainloop.tools.addresses import Network, is_allowed
+from plainloop.typed.content import is_image
+
+MAX_PAGE = 2_000_000  # bytes, after any compression is undone
+_UNSEEN = ["script", "style", "noscript", "template", "svg", "iframe"]
+_HEADERS = {"User-Agent": "plainloop", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
+
+
+async def fetch(url: str, allowed: list[Network]) -> str | bytes:
+    import aiohttp
+
+    refused = []
+
+    def checked_socket(info: Any) -> socket.socket:
+        """Every connection starts here, whatever name, spelling or redirect led to it."""
+        family, kind, protocol, _, (address, *_) = info
+        if not is_allowed(address, allowed):
+            refused.append(address)
+            raise PermissionError
+        return socket.socket(family, kind, protocol)
+
+    url = url.strip()
+    if not re.match("https?://", url := url if "://" in url else f"https://{url}", re.IGNORECASE):
+        raise Failure("Only http and https addresses can be fetched.")
+    # Its own connections, and no proxy: each must have passed the check above.
+    connector = aiohttp.TCPConnector(socket_factory=checked_socket)
+    try:
+        async with (
+            aiohttp.ClientSession(connector=connector, headers=_HEADERS) as http,
+            http.get(url, max_redirects=10) as response,
+        ):
+            if response.status >= 400:
+                raise Failure(f"The server answered {response.status} {response.reason}.")
+            try:
+                body = await response.content.readexactly(MAX_PAGE + 1)
+            except asyncio.IncompleteReadError as ended:
+                body = ended.partial
+    except aiohttp.TooManyRedirects:
+        raise Failure("The page redirects too many times.") from None
+    except aiohttp.ClientError as error:
+        if refused:
+            raise Failure(f"Refused: {refused[0]} is not a public address.") from None
+        raise Failure(
+            f"Cannot fetch it: {type(error).__name__}: {shorten(str(error), 300)}"
+        ) from None
+
+    kind, cut = response.content_type, len(body) > MAX_PAGE
+    if is_image(body) and not cut:
+        return body
+    if "html" in kind:
+        text = await on_thread(lambda: _markdown(body, response.charset, str(response.url)))
+    elif re.search("^text/|json|xml|javascript|yaml", kind):
+        text = body.decode(response.get_encoding() if response.charset else "utf-8-sig", "replace")
+    else:
+        raise Failure(f"That is not a page or text, but {kind}.")
+    return str(text) + f"\n\n[Only the first {MAX_PAGE:,} bytes were read.]" * cut
+
+
+def _markdown(html: bytes, charset: str | None, url: str) -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(html, "html.parser", from_encoding=charset)
+    for tag in page(_UNSEEN):
+        tag.decompose()
+    for tag in page(["a", "img"]):
+        name = "href" if tag.name == "a" else "src"
+        with suppress(ValueError):
+            if link := str(tag.get(name, "")):
+                tag[name] = "" if link.startswith("data:") else urljoin(url, link)
+    converter = MarkdownConverter(heading_style="ATX", escape_underscores=False)
+    try:
+        text = converter.convert_soup(page)
+    except RecursionError:  # tags that are never closed nest without end
+        text = page.get_text("\n")
+    return re.sub(r"\n{3,}", "\n\n", text).strip()

@@ -1,0 +1,243 @@
+"""Files in one folder: reading, listing and searching, and if allowed, writing and editing."""
+
+import difflib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from plainloop.core.text import head
+from plainloop.runtime.invoke import Failure
+from plainloop.runtime.scope import Toolkit, current
+from plainloop.tool import Tool, built_in
+from plainloop.tools.folder import Folder
+from plainloop.typed.content import MAX_TEXT
+
+_PAGE = 10_000  # tokens, outside a run
+_PIECE = 100_000  # characters of a line that are held at once
+_LISTED = 200
+_MATCHES = 50
+_SEARCH_SECONDS = 20
+_DIFFED = 2000  # changed lines, past which matching them up could take minutes
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_writing = threading.Lock()  # two edits of one file must not start from the same text
+
+
+class Workspace(Toolkit):
+    """`read_file`, `list_files` and `search_files`; with `write`, `write_file` and `edit_file`.
+
+    With `approval`, each change waits for a person, who is shown its diff.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        write: bool = False,
+        *,
+        approval: bool | Callable[..., Any] = False,
+    ) -> None:
+        self._folder = Folder(folder)
+        self._tools = [
+            built_in(function, f"read in {self._folder.root}", read_only=True)
+            for function in (self._read_file, self._list_files, self._search_files)
+        ]
+        if write:
+            self._tools += [
+                self._changing(self._write_file, self._written, approval),
+                self._changing(self._edit_file, self._edited, approval),
+            ]
+
+    def _changing(
+        self,
+        function: Callable[..., str],
+        outcome: Callable[..., tuple[Path, str, str]],
+        approval: bool | Callable[..., Any],
+    ) -> Tool:
+        def preview(**arguments: Any) -> str:
+            path, before, after = outcome(**arguments)
+            return _diff(self._folder.name(path), before, after)
+
+        return built_in(function, f"write in {self._folder.root}", preview, approval=approval)
+
+    def _read_file(self, path: str, line: int = 1, column: int = 0) -> str:
+        """Read a text file in the workspace. A long one comes in pages.
+
+        Args:
+            path: From the top of the workspace.
+            line: The line to start at.
+            column: The character of that line to start at.
+        """
+        room = min(run.result_limit, MAX_TEXT // 5) if (run := current.get(None)) else _PAGE
+        line, column, found = max(1, line), max(0, column), self._folder.find(path)
+        with self._folder.open(found) as file:
+            start, number = "", 0
+            for number, at, piece in _pieces(file):
+                if (number, at + len(piece)) > (line, column):
+                    start = piece[max(0, column - at) if number == line else 0 :]
+                    line, column = number, max(at, column) if number == line else 0
+                    break
+            if not start and (line, column) != (1, 0):
+                raise Failure(f"{path} ends at line {number}.")
+            text = start + file.read(4 * room)
+        if (page := head(text, room - 50)) == text:
+            return text
+        page = page[: page.rfind("\n") + 1] or page
+        lines = page.count("\n")
+        where = f"line={line + lines}" if lines else f"line={line}, column={column + len(page)}"
+        return f"{page}\n[The file has {found.stat().st_size:,} bytes. Read on with {where}.]"
+
+    def _list_files(self, path: str = ".", pattern: str = "") -> str:
+        """List the files in the workspace, with their sizes in bytes.
+
+        Args:
+            path: Only under this folder.
+            pattern: Only names like this, with * for anything.
+        """
+        paths = list(islice(self._under(path, pattern), _LISTED + 1))
+        lines = sorted(
+            self._folder.name(p) + ("/" if p.is_dir() else f" ({p.stat().st_size})")
+            for p in paths[:_LISTED]
+            if p.exists()
+        )
+        lines += ["[There are more. Give a path or a pattern.]"] * (len(paths) > _LISTED)
+        return "\n".join(lines) or "No files."
+
+    def _search_files(self, text: str, path: str = ".", pattern: str = "") -> str:
+        """Find the lines in the workspace's files that contain some text.
+
+        Args:
+            text: Exact words, in any letter case.
+            path: Only in this file, or under this folder.
+            pattern: Only in files named like this, with * for anything.
+        """
+        if not text.strip() or len(text) > 1000:
+            raise Failure("Give a few words to search for.")
+        wanted, deadline = re.compile(re.escape(text), re.I), time.monotonic() + _SEARCH_SECONDS
+        lines, unread = list[str](), 0
+        for found in filter(Path.is_file, self._under(path, pattern)):
+            try:
+                with self._folder.open(found) as file:
+                    for number, line in _matches(file, wanted, deadline):
+                        if len(lines) == _MATCHES:
+                            return "\n".join([*lines, "[There are more. Narrow the search.]"])
+                        lines.append(f"{self._folder.name(found)}:{number}: {line}")
+            except TimeoutError:
+                return "\n".join([*lines, "[The search ran out of time. Give a path.]"])
+            except (Failure, OSError):
+                unread += 1
+        note = [f"[Not searched: {unread} binary, unreadable or not UTF-8.]"] * bool(unread)
+        return "\n".join([*(lines or ["No match."]), *note])
+
+    def _under(self, path: str, pattern: str) -> Iterator[Path]:
+        if not (start := self._folder.find(path)).exists():
+            raise Failure(f"There is no file or folder {path}.")
+        pattern = pattern.lower().removeprefix("**/")
+        for found in self._folder.walk(start) if start.is_dir() else [start]:
+            if pattern in ("", ".") or Path(self._folder.name(found).lower()).match(pattern):
+                yield found
+
+    def _write_file(self, path: str, content: str) -> str:
+        """Create a text file in the workspace, or replace all of one.
+
+        Args:
+            path: From the top of the workspace. Folders are made as needed.
+            content: The whole text.
+        """
+        with _writing:
+            found, _, after = self._written(path, content)
+            self._folder.replace(found, after)
+        return f"Wrote {self._folder.name(found)}."
+
+    def _edit_file(self, path: str, old: str, new: str, all: bool = False) -> str:
+        """Replace some text in a file in the workspace.
+
+        Args:
+            path: From the top of the workspace.
+            old: The text exactly as it stands, with enough around it to be unique.
+            new: What takes its place.
+            all: Replace it wherever it occurs.
+        """
+        with _writing:
+            found, _, after = self._edited(path, old, new, all)
+            self._folder.replace(found, after)
+        return f"Edited {self._folder.name(found)}."
+
+    def _written(self, path: str, content: str) -> tuple[Path, str, str]:
+        found = self._writable(path)
+        before = self._whole(found) if found.exists() else ""
+        mark = "\ufeff" * (before.startswith("\ufeff") and not content.startswith("\ufeff"))
+        return found, before, mark + _ending_like(before, content)
+
+    def _edited(self, path: str, old: str, new: str, all: bool = False) -> tuple[Path, str, str]:
+        before = self._whole(found := self._writable(path))
+        pattern = re.compile(r"(?:\r\n|\r(?!\n)|\n)".join(map(re.escape, _LINE_END.split(old))))
+        if not old or not (count := len(pattern.findall(before))):
+            raise Failure(f"That text is not in {path}. Read the file, and copy it exactly.")
+        if count > 1 and not all:
+            raise Failure(f"That text occurs {count} times. Give more around it, or set all.")
+        if len(before) + count * (len(new) - len(old)) > MAX_TEXT:
+            raise Failure(f"The file would be over the limit of {MAX_TEXT:,} characters.")
+        new = _ending_like(before, new)
+        return found, before, pattern.sub(lambda match: _ending_like(match[0], new), before)
+
+    def _writable(self, path: str) -> Path:
+        found = self._folder.find(path)
+        if ".git" in self._folder.name(found).lower().split("/"):  # git runs what is written there
+            raise Failure("Nothing in .git can be changed.")
+        if found.exists() and not os.access(found, os.W_OK):
+            raise Failure(f"{path} is read-only.")
+        return found
+
+    def _whole(self, path: Path) -> str:
+        with self._folder.open(path, exactly=True) as file:
+            if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
+                raise Failure(f"A file of over {MAX_TEXT:,} characters cannot be changed.")
+        return text
+
+
+def _pieces(file: TextIO) -> Iterator[tuple[int, int, str]]:
+    """Each line's number, a column and the text from there. A very long line comes in pieces."""
+    line, column = 1, 0
+    while piece := file.readline(_PIECE):
+        yield line, column, piece
+        line, column = (line + 1, 0) if piece.endswith("\n") else (line, column + len(piece))
+
+
+def _matches(file: TextIO, wanted: re.Pattern[str], deadline: float) -> Iterator[tuple[int, str]]:
+    text, shown = "", 0
+    for number, column, piece in _pieces(file):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        text = text[-1000:] + piece if column else piece  # a match can span two pieces
+        if number != shown and (match := wanted.search(text)):
+            shown = number
+            yield number, text[max(0, match.start() - 100) : match.end() + 150].strip()
+
+
+def _ending_like(model: str, text: str) -> str:
+    """The text with the line ends of the model, if that has any."""
+    end = _LINE_END.search(model)
+    return _LINE_END.sub(end[0], text) if end else text
+
+
+def _diff(name: str, before: str, after: str) -> str:
+    old, new = (_LINE_END.split(text) if text else [] for text in (before, after))
+    same = max(0, len(os.path.commonprefix([old, new])) - 3)  # noqa: RUF071
+    ends = [lines[:same:-1] for lines in (old, new)]
+    rest = max(0, len(os.path.commonprefix(ends)) - 3)  # noqa: RUF071
+    old, new = old[same : len(old) - rest], new[same : len(new) - rest]
+    if min(len(old), len(new)) > _DIFFED:
+        body = [f"@@ -1,{len(old)} +1,{len(new)} @@"]
+        body += [sign + line for sign, lines in (("-", old), ("+", new)) for line in lines]
+    else:
+        body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+
+    def renumbered(line: str) -> str:
+        shift = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + same), line)
+        return shift if line.startswith("@@") else line
+
+    return "\n".join([f"--- {name}", f"+++ {name}", *map(renumbered, body)])
