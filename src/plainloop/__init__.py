@@ -1,7 +1,7 @@
 """An agent you can read in one sitting, kill at any moment, and inspect down to the byte.
 
-The public API is what this module, `plainloop.tools` and `plainloop.testing` export.
-Every other module is private.
+The public API is what this module, `plainloop.tools`, `plainloop.patterns` and
+`plainloop.testing` export. Every other module is private.
 """
 
 from plainloop.agent import Agent
@@ -23,9 +23,11 @@ from plainloop.errors import (
     NotPending,
     PlainloopError,
     SessionBusy,
+    StepFailed,
     StoreError,
     UsageError,
 )
+from plainloop.flow import Flow, Steps, flow
 from plainloop.inspection.replay import Difference
 from plainloop.memory.memories import Memories
 from plainloop.providers.model import Model
@@ -41,6 +43,7 @@ __all__ = [
     "Difference",
     "Event",
     "Fact",
+    "Flow",
     "History",
     "Limits",
     "Memories",
@@ -55,9 +58,12 @@ __all__ = [
     "SessionBusy",
     "SessionInfo",
     "Sessions",
+    "StepFailed",
+    "Steps",
     "StoreError",
     "Tool",
     "Usage",
     "UsageError",
+    "flow",
     "tool",
 ]

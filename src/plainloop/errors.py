@@ -23,6 +23,17 @@ class NotPending(PlainloopError):
     """That approval is already decided, or void, or never existed. Nothing was changed."""
 
 
+class StepFailed(PlainloopError):
+    """Raised inside a flow, where it may be caught. The same is raised each time it is resumed.
+
+    `reason` is error, denied or unknown, or for an agent or a flow, the reason of its Result.
+    """
+
+    def __init__(self, step: str, reason: str, detail: str) -> None:
+        super().__init__(f"Step {step!r} did not succeed ({reason}). {detail}".strip())
+        self.step, self.reason, self.detail = step, reason, detail
+
+
 class ModelError(PlainloopError):
     """The provider failed. `result` is the run so far, which `resume` carries on.
 

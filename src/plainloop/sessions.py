@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from plainloop.core.events import Record
+from plainloop.core.state import fold
 from plainloop.core.text import Json
 from plainloop.core.values import Pending
-from plainloop.inspection import copies
+from plainloop.inspection import copies, tree
 from plainloop.inspection.replay import Difference, replay
 from plainloop.inspection.requests import difference, rebuild
 from plainloop.inspection.timeline import timeline
 from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.journal import check_names, new_id, read
+from plainloop.runtime.program import Program
 from plainloop.stores import open_store
 from plainloop.stores.base import Store
 
 
 class _Agent(Protocol):
-    _blueprint: Blueprint
+    @property
+    def _blueprint(self) -> Program: ...
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ class Sessions:
     def show(self, session: str, *, user: str | None = None, full: bool = False) -> str:
         """A timeline, with the tokens, cost and duration of each step."""
         return timeline(self._read(session, user), full=full)
+
+    def tree(self, session: str, *, user: str | None = None, mermaid: bool = False) -> str:
+        """The steps and children of each run, with the cost of each. As text, or as Mermaid."""
+        runs = fold(self._read(session, user)).runs
+        return tree.as_mermaid(runs) if mermaid else tree.as_text(runs)
 
     def request(self, session: str, number: int, *, user: str | None = None) -> bytes:
         """The exact body of a request, counting from 1. It warns if the hash says otherwise."""

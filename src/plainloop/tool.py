@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, Unpack, overload
 
+from plainloop.core.events import Content
 from plainloop.core.text import Json, clean
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
+from plainloop.typed.content import to_content
 from plainloop.typed.parameters import Parameters, from_schema, from_signature, underlying
 
 # What an approval rule may call the parameter that takes all the arguments as one mapping.
@@ -31,6 +33,7 @@ class Tool:
 
     _power: str | None = None  # what a built-in tool may do, in words for a person
     _preview: Callable[..., str] | None = None  # what a call would do, for whoever approves it
+    _encode: Callable[[Any], Content] = staticmethod(to_content)  # what it returns, for the journal
 
     def __init__(
         self,
@@ -88,6 +91,24 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
+
+
+class ReadyTool(Tool):
+    """One whose parameters need no reading, which a flow would otherwise pay for at each step."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Parameters,
+        function: Callable[..., Any],
+        **options: Unpack[_Options],
+    ) -> None:
+        self._parameters = parameters
+        super().__init__(name, description, parameters.schema, function, **options)
+
+    def _read(self, parameters: Json) -> Parameters:
+        return self._parameters
 
 
 class _FunctionTool(Tool):

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from plainloop.agent import Agent
 from plainloop.errors import UsageError
+from plainloop.runnable import AnyRunnable, Runnable
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -24,16 +24,24 @@ def absolute(reference: str) -> str:
 
 
 @cache
-def load_agent(reference: str) -> Agent[Any]:
-    file, name = _split(reference)
+def load_agents(file: str) -> dict[str, AnyRunnable]:
+    """The agents and flows at the top level, by their variables' names."""
     path = Path(file).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no agent file {file}. Give --agent FILE.py or FILE.py:NAME.")
-    names = _execute(path)
-    agents = {key: value for key, value in names.items() if isinstance(value, Agent)}
+    agents = {key: value for key, value in _execute(path).items() if isinstance(value, Runnable)}
     if not agents:
         raise UsageError(f"{file} defines no agent. Add one at the top level: agent = Agent(...).")
-    name = name or (next(iter(agents)) if len(agents) == 1 else "agent")
+    return agents
+
+
+def load_agent(reference: str) -> AnyRunnable:
+    file, name = _split(reference)
+    agents = load_agents(file)
+    # A file that has one flow has agents for that flow to use.
+    flows = [key for key, value in agents.items() if value._blueprint.is_flow]
+    first, *others = flows or agents
+    name = name or ("agent" if others or "agent" in agents else first)
     if name not in agents:
         raise UsageError(
             f"{file} has no agent named {name}. Give {file}:NAME, one of: {', '.join(agents)}."

@@ -3,15 +3,16 @@
 import json
 import shlex
 import sys
-from typing import Any
 
-from plainloop.agent import Agent
 from plainloop.cli.environment import default_store
 from plainloop.cli.terminal import coloured, say, visible
-from plainloop.core.events import CallState
 from plainloop.core.text import Json, parse_json
 from plainloop.core.values import Pending
-from plainloop.runtime.checks import validate
+from plainloop.errors import NotPending, UsageError
+from plainloop.runnable import AnyRunnable
+from plainloop.runtime import inbox
+from plainloop.runtime.blocking import block_on
+from plainloop.typed.context import Context
 
 
 def show_pending(pending: Pending) -> str:
@@ -36,7 +37,7 @@ def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
     return f"  plainloop approve {target}\n  plainloop deny {target} --reason '...'"
 
 
-def ask(agent: Agent[Any], pending: Pending) -> Json | None:
+def ask(agent: AnyRunnable, pending: Pending) -> Json | None:
     """The person's decision as arguments of `resume`, or None to leave it for later."""
     say(show_pending(pending))
     _forget_typing()
@@ -77,7 +78,7 @@ def _read(question: str) -> str:
     return line.strip()
 
 
-def _edit(agent: Agent[Any], pending: Pending) -> Json:
+def _edit(agent: AnyRunnable, pending: Pending) -> Json:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 
@@ -90,9 +91,13 @@ def _edit(agent: Agent[Any], pending: Pending) -> Json:
         except (ValueError, TypeError):
             say("That is not a JSON object.", "red")
             continue
-        checked = validate(
-            agent._blueprint.toolbox.tools, CallState("", pending.name, arguments, arguments)
-        )
-        if not isinstance(checked, str):
-            return arguments
-        say(checked, "red")
+        caller = Context(pending.session, pending.user, None, "")
+        edit = inbox.decisions(edit={pending.id: arguments})
+        try:
+            block_on(inbox.check(agent._store, agent._blueprint, caller, edit))
+        except UsageError as error:
+            say(str(error), "red")
+            continue
+        except NotPending:  # which the resumption reports
+            pass
+        return arguments

@@ -14,7 +14,7 @@ from plainloop.core.state import fold
 from plainloop.core.text import shorten
 from plainloop.errors import UsageError
 from plainloop.inspection.copies import read_export
-from plainloop.inspection.timeline import clock
+from plainloop.inspection.wording import clock
 from plainloop.sessions import Sessions, replay_file
 from plainloop.stores.base import no_session
 
@@ -74,6 +74,8 @@ def show(
     request: int | None = None,
     diff: Flag = False,
     full: Flag = False,
+    tree: Flag = False,
+    mermaid: Flag = False,
     json: JsonFlag = False,
     place: Place = Place(),
 ) -> int:
@@ -83,8 +85,13 @@ def show(
         request: Print this request's body, counting from 1.
         diff: With --request, show what changed since the request before.
         full: Cut no text short.
+        tree: Show only the tree of steps and children, with the cost of each.
+        mermaid: Print that tree as a Mermaid diagram.
     """
     stored, user = place.sessions(), place.user
+    if tree or mermaid:
+        answer(stored.tree(session, user=user, mermaid=mermaid))
+        return 0
     if request is None:
         if diff:
             raise UsageError("--diff needs --request N.")

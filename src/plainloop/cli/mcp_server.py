@@ -4,12 +4,12 @@ import importlib.util
 import re
 from typing import Annotated, Any
 
-from plainloop.agent import Agent
 from plainloop.cli.approvals import how_to_decide, show_pending
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import as_json
 from plainloop.core.values import Result
 from plainloop.errors import ModelError, PlainloopError, UsageError
+from plainloop.runnable import AnyRunnable
 from plainloop.runtime.journal import new_id
 
 _PREFIX = "mcp-"  # a client reaches only the sessions that were begun here
@@ -69,7 +69,7 @@ def mcp(
     return 0
 
 
-def _told(agent: Agent[Any], result: Result[Any]) -> list[str]:
+def _told(agent: AnyRunnable, result: Result[Any]) -> list[str]:
     """The client is a model, so it is given no way to approve: that is for a person."""
     output = result.output if isinstance(result.output, str | None) else as_json(result.output)
     where = agent._store.location, agent._blueprint.flags

@@ -18,8 +18,10 @@ from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.providers.model import Model
+from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
+from plainloop.runtime.toolbox import Toolbox
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 
@@ -79,6 +81,10 @@ class Options(Place):
     """Start the servers in this mcpServers JSON file, and give it their tools."""
     confirm: bool | None = None
     """Ask before each write, web request and MCP call too."""
+    plan: Annotated[bool | None, Parameter(negative="--no-plan")] = None
+    """Make a plan first, and give its tasks to the agent."""
+    review: bool | None = None
+    """Plan, and wait for you to approve or edit the plan."""
     steps: int | None = None
     """Stop after this many model turns."""
     tokens: int | None = None
@@ -92,7 +98,7 @@ class Options(Place):
     debug: bool = False
     """Show each raw request and reply."""
 
-    def load(self, default: str | None = None) -> Agent[Any]:
+    def load(self, default: str | None = None) -> AnyRunnable:
         logger = logging.getLogger("plainloop")
         logger.handlers, logger.propagate = [_DebugHandler()], False
         logger.setLevel(logging.DEBUG if self.debug else logging.WARNING)
@@ -108,12 +114,21 @@ class Options(Place):
         if self.instructions is not None:
             changes["instructions"] = self.instructions
         agent = copy.copy(load_agent(self.agent)) if self.agent else _built_in(changes["model"])
-        agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
-        agent.add_tools(*toolkits(flags, agent._blueprint.toolbox.tools))
+        if isinstance(agent, Agent):
+            agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
+            agent.add_tools(*toolkits(flags, agent._blueprint.toolbox.tools))
+            if self.plan or (self.review and self.plan is None):
+                agent = _planning(agent, review=bool(self.review))
+        elif others := flags.keys() - {"agent"}:
+            flag = min(others).replace("_", "-")
+            raise UsageError(f"--{flag} is for an agent. A flow's agents are set up in its file.")
+        else:
+            agent._blueprint = copy.copy(agent._blueprint)
+            agent._blueprint.flags = flags
         agent._store = open_store(self.location())
         return agent
 
-    def load_for(self, session: str | None) -> Agent[Any]:
+    def load_for(self, session: str | None) -> AnyRunnable:
         """For a new message. A session that was run from here keeps the flags that it was given."""
         if session == "":
             raise UsageError("--session is empty. Give an id, or leave the flag out.")
@@ -125,7 +140,7 @@ class Options(Place):
         state.flags.pop("default_model", None)
         return self.reload(state) if state.flags else self.load()
 
-    def reload(self, state: State, *, connect: bool = True) -> Agent[Any]:
+    def reload(self, state: State, *, connect: bool = True) -> AnyRunnable:
         """The agent as it last ran in this session, unless a flag says otherwise."""
         same_agent = not self.agent or absolute(self.agent) == state.flags.get("agent")
         was = dict(state.flags) if same_agent else {}
@@ -142,10 +157,8 @@ class Options(Place):
         )
         agent = replace(options, store=self.location()).load(default)
         tools = [tool["name"] for tool in state.setup.get("tools", [])]
-        if (
-            not options.agent
-            and not state.flags
-            and tools != list(agent._blueprint.toolbox.listed(state))
+        if not (options.agent or state.flags) and (
+            state.run.is_flow or tools != list(toolbox_of(agent).listed(state))
         ):
             raise UsageError("This session was run by another agent. Give its file with --agent.")
         return agent
@@ -156,7 +169,7 @@ class Options(Place):
 
     def _flags(self) -> Json:
         """What is journalled, so that another process can carry on. An address can hold a key."""
-        flags = self._given("instructions", *_OF_THE_MODEL, *FLAGS)
+        flags = self._given("instructions", "plan", "review", *_OF_THE_MODEL, *FLAGS)
         if self.write or self.shell:
             flags.setdefault("workspace", ".")
         for name in flags.keys() & {"workspace", "mcp"}:
@@ -166,6 +179,25 @@ class Options(Place):
 
     def _given(self, *names: str) -> Json:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def toolbox_of(agent: AnyRunnable) -> Toolbox:
+    if not isinstance(agent, Agent):
+        raise UsageError("A flow has steps, and no tools. Name one of its agents: FILE.py:NAME.")
+    return agent._blueprint.toolbox
+
+
+def _planning(worker: Agent[Any], *, review: bool) -> AnyRunnable:
+    from plainloop.patterns import plan_and_execute
+
+    known = worker._blueprint
+    block_on(known.connect())
+    abilities = ", ".join(known.toolbox.listed(State()))
+    planned = plan_and_execute(
+        known.model, worker, abilities=abilities, review=review, limits=known.limits, name="plan"
+    )
+    planned._blueprint.flags = known.flags
+    return planned
 
 
 def _built_in(model: Model) -> Agent[Any]:

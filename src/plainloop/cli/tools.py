@@ -1,6 +1,6 @@
 """The command that shows an agent's tools."""
 
-from plainloop.cli.options import Options
+from plainloop.cli.options import Options, toolbox_of
 from plainloop.cli.running import JsonFlag
 from plainloop.cli.terminal import answer, as_json, say, visible
 from plainloop.core.state import State, fold
@@ -18,9 +18,7 @@ def tools(
         session: As they are in this conversation.
     """
     state = State() if session is None else fold(options.sessions()._read(session, options.user))
-    toolbox = (
-        options.reload(state, connect=False) if session else options.load()
-    )._blueprint.toolbox
+    toolbox = toolbox_of(options.reload(state, connect=False) if session else options.load())
     block_on(toolbox.connect())
     listed = toolbox.listed(state)
     rows = [_row(tool, name in listed) for name, tool in toolbox.callable(state).items()]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from plainloop.cli.terminal import coloured, is_terminal, safe, say
 from plainloop.core.text import shorten
 from plainloop.core.values import Event, Result
-from plainloop.inspection.timeline import INDENT, SHOWN, entries, total_text
+from plainloop.inspection.timeline import INDENT, SHOWN, entries, labelled
+from plainloop.inspection.wording import total_text
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -16,7 +17,9 @@ _COLOURS = {
     "thought": "magenta",
     "action": "cyan",
     "observation": "green",
-    "approved": "green",
+    "begin": "cyan",
+    **dict.fromkeys(("approved", "finished"), "green"),
+    "model": "yellow",
     **dict.fromkeys(("memory", "cut", "window", "compacted", "summary"), "dim"),
     "note": "yellow",
     "warning": "yellow",
@@ -51,7 +54,8 @@ class View:
             return
         self.clear()
         for label, text in entries(event.type, data):
-            line(label, shorten(text, SHOWN), _COLOURS.get(label.strip(), "red"))
+            text = labelled(event.agent if "in" in data else None, shorten(text, SHOWN))
+            line(label, text, _COLOURS.get(label.strip(), "red"))
         match event.type:
             case "request":
                 self._wait()

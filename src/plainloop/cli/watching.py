@@ -7,15 +7,15 @@ from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
-from plainloop.agent import Agent
 from plainloop.cli.approvals import ask, how_to_decide, show_pending
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import answer, as_json, complain, say, set_apart
 from plainloop.cli.view import View
 from plainloop.core.values import Result
 from plainloop.errors import ModelError, NotPending
+from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.turns import Emit
+from plainloop.runtime.journal import Emit
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "cancelled": 130}
 
@@ -23,14 +23,14 @@ Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
 
 
 def send(
-    agent: Agent[Any], text: str, session: str | None, options: Options, *, json: bool = False
+    agent: AnyRunnable, text: str, session: str | None, options: Options, *, json: bool = False
 ) -> Result[Any]:
     limits = options.limits(agent._blueprint.limits)
     work = partial(agent._start, input=text, session=session, user=options.user, limits=limits)
     return watch(agent, work, options, json=json)
 
 
-def watch(agent: Agent[Any], work: Work, options: Options, *, json: bool) -> Result[Any]:
+def watch(agent: AnyRunnable, work: Work, options: Options, *, json: bool) -> Result[Any]:
     view = View(animate=not options.debug)
     result = _follow(work, view)
     someone_is_there = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
@@ -51,9 +51,10 @@ def watch(agent: Agent[Any], work: Work, options: Options, *, json: bool) -> Res
         if not someone_is_there or pending is not result.pending[0]:
             say(show_pending(pending))
         say(how_to_decide(pending, agent._store.location, agent._blueprint.flags))
+    began = result.usage.steps or result.calls
     if result.detail:
-        complain(result.detail + ("" if result.usage.steps else f" (session {result.session})"))
-    if result.usage.steps:
+        complain(result.detail + ("" if began else f" (session {result.session})"))
+    if began:
         view.summary(result)
     return result
 

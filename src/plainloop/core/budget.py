@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from plainloop.core.state import Run, State
+from plainloop.core.run import Run, Share
+from plainloop.core.state import State
 from plainloop.core.view import INSTRUCTIONS, TOOLS, weigh
 
 MIN_REPLY = 64  # the least output worth a request, in tokens
@@ -23,24 +24,70 @@ class Rates(NamedTuple):
 def limit_reached(state: State, rates: Rates) -> str | None:
     """The limit that forbids another ordinary step, if any."""
     run = state.run
-    if run.limits.steps and run.steps >= run.limits.steps:
+    # A sub-agent's last turn is one of the shared steps. A flow has no use for such a turn.
+    if run.steps >= (run.limits.steps or math.inf) or shared_steps(run) < 2 - run.is_step:
         return "steps"
-    if run.seconds >= deadline(run):
+    if any(above.seconds >= above.deadline for above in run.chain):
         return "time"
     limit, room = _room(state, rates, state.size.tokens, reserve=run.steps > 0)
     return None if room else limit
 
 
-def deadline(run: Run) -> float:
-    """When ordinary work ends: early enough for a reply that is under way, and the wrap-up."""
-    seconds = run.limits.seconds or math.inf
-    return seconds - min(2 * run.slowest_reply, seconds / 2)
+def shared_steps(run: Run) -> float:
+    """The steps that the runs above this one have left."""
+    return min(left.steps for _, left in _left(run)[1:]) if run.parent else math.inf
+
+
+def is_shared(run: Run, limit: str) -> bool:
+    """Whether the limit that was reached is that of a run above this one."""
+    if limit in ("steps", "tokens", "cost"):
+        own, *above = (getattr(left, limit) for _, left in _left(run))
+        return bool(own > 0 and min(above, default=math.inf) <= own)
+    return limit == "time" and run.seconds < run.deadline
+
+
+def share_of(state: State, rates: Rates, output: int, added: int = 0) -> Share:
+    """The most that one request can take."""
+    size = state.size.tokens + added
+    return Share(1, size + output, size * rates.input + output * rates.output)
+
+
+def last_share(state: State, rates: Rates) -> Share:
+    """What children must leave, so that their parent can read their answers and give its own."""
+    results = len(state.run.open_calls) * (MIN_RESULT + NOTE)
+    return share_of(state, rates, 2 * MIN_REPLY, results + NOTE)._replace(steps=0)
+
+
+def has_room(run: Run, share: Share) -> bool:
+    """Whether a request fits beside those that other children have under way."""
+    return all(
+        left[n] == math.inf or share[n] + sum(held[n] for held in above.held) <= left[n]
+        for above, left in _left(run)[1:]
+        if above.held
+        for n in range(len(share))
+    )
+
+
+def _left(run: Run) -> list[tuple[Run, Share]]:
+    """What this run's own limits leave it, then its parent's, and so on up."""
+    found, tokens, cost = [], 0.0, 0.0
+    for above in run.chain:
+        if above is not run:
+            tokens, cost = tokens + above.kept.tokens, cost + above.kept.cost
+        limits, used = above.limits, above.usage
+        left = Share(
+            (limits.steps or math.inf) - above.steps,
+            (limits.tokens or math.inf) - used.input_tokens - used.output_tokens - tokens,
+            (limits.cost or math.inf) - (used.cost or 0) - cost,
+        )
+        found.append((above, left))
+    return found
 
 
 def nearly_spent(state: State, rates: Rates) -> str | None:
     """The budget that is mostly used, or that pays for only a few more requests like this one."""
     run = state.run
-    if run.seconds >= NEARLY * deadline(run):
+    if run.seconds >= NEARLY * run.deadline:
         return "time"
     for name, (whole, left, rate, _) in _budgets(run, rates).items():
         if left < max(whole * (1 - NEARLY), 4 * state.size.tokens * rate):
@@ -99,11 +146,15 @@ class _Budget(NamedTuple):
 
 
 def _budgets(run: Run, rates: Rates) -> dict[str, _Budget]:
-    budgets, used = {}, run.usage
-    if tokens := run.limits.tokens:
-        budgets["tokens"] = _Budget(tokens, tokens - used.input_tokens - used.output_tokens, 1, 1)
-    if cost := run.limits.cost:
-        budgets["cost"] = _Budget(cost, cost - (used.cost or 0), *rates)
+    """The tightest of each kind, from this run up."""
+    budgets: dict[str, _Budget] = {}
+    for above, left in _left(run):
+        for name, whole, rest, prices in (
+            ("tokens", above.limits.tokens, left.tokens, (1, 1)),
+            ("cost", above.limits.cost, left.cost, rates),
+        ):
+            if whole and (name not in budgets or rest < budgets[name].left):
+                budgets[name] = _Budget(whole, rest, *prices)
     return budgets
 
 

@@ -1,13 +1,23 @@
 """What to do next, from the state alone."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from plainloop.core import prompts
-from plainloop.core.budget import NOTE, Rates, last_room, limit_reached, nearly_spent, step_room
+from plainloop.core.budget import (
+    NOTE,
+    Rates,
+    is_shared,
+    last_room,
+    limit_reached,
+    nearly_spent,
+    shared_steps,
+    step_room,
+)
 from plainloop.core.calls import with_inner
 from plainloop.core.events import CallState, Reply
 from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context, fit_first_step
+from plainloop.core.run import Run
 from plainloop.core.state import State
 from plainloop.core.text import Json, unfenced
 from plainloop.core.values import Status
@@ -15,6 +25,7 @@ from plainloop.core.values import Status
 MAX_FAULTS = 3  # unusable replies in a row
 MAX_PAUSES = 8  # times in a row that a provider may pause its own turn
 MAX_REPEATS = 5  # steps in a row that learn nothing
+MAX_TOO_DEEP = 3  # delegations that are refused for their depth
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Finish:
     reason: str | None = None
     detail: str | None = None
     output: str | None = None
+    shared: bool | None = None  # the limit that stopped it is that of a run above it
 
 
 Action = Ask | RunCalls | Note | Compact | Finish
@@ -66,6 +78,7 @@ _FAILURES = {
 }
 _STOPS = {
     "loop": "The model kept repeating calls that told it nothing new.",
+    "depth": "The agents kept handing the task on.",
     "context": "The conversation does not fit the context window. Send less, or allow more.",
 }
 
@@ -82,10 +95,8 @@ def decide(state: State, rates: Rates) -> Action:
         return action
     if shrinking := fit_first_step(state, rates) or _make_room(state, rates):
         return shrinking
-    if limit := "loop" if run.repeats >= MAX_REPEATS else limit_reached(state, rates):
-        if not last_room(state, rates, NOTE):
-            return fit_budget(state, rates) or _stop(limit)
-        return Note("wrap_up", prompts.WRAP_UP.format(reason=limit), limit)
+    if limit := _stuck(run) or limit_reached(state, rates):
+        return _at_limit(state, limit, rates)
     if run.steps and "economise" not in run.told and (limit := nearly_spent(state, rates)):
         return Note("economise", prompts.ECONOMISE.format(reason=limit))
     return Ask(step_room(state, rates), without=_stuck_on(state))
@@ -96,6 +107,24 @@ def correct(state: State, fault: str, detail: str = "") -> Note | Finish:
     if state.run.faults >= MAX_FAULTS:
         return Finish("failed", fault, _FAILURES[fault].format(detail=detail))
     return Note(fault, prompts.CORRECTIONS[fault].format(detail=detail))
+
+
+def _stuck(run: Run) -> str | None:
+    if any(above.too_deep >= MAX_TOO_DEEP for above in run.chain):
+        return "depth"
+    return "loop" if run.repeats >= MAX_REPEATS else None
+
+
+def _at_limit(state: State, limit: str, rates: Rates) -> Note | Compact | Finish:
+    run = state.run
+    # A flow stops too, and takes this run up where it is. Nor can a parent spare any time.
+    if is_shared(run, limit) and (run.is_step or limit == "time"):
+        return replace(stop(limit), shared=True)
+    if shared_steps(run) < 1 or (limit == "depth" and run.parent):
+        return stop(limit)
+    if not last_room(state, rates, NOTE):
+        return fit_budget(state, rates) or stop(limit)
+    return Note("wrap_up", prompts.WRAP_UP.format(reason=limit), limit)
 
 
 def _make_room(state: State, rates: Rates) -> Compact | Finish | None:
@@ -155,15 +184,15 @@ def _judge(state: State, reply: Reply) -> Note | Finish | None:
 def _wrap_up(state: State, limit: str, rates: Rates) -> Ask | Compact | Finish:
     if reply := state.run.reply:
         usable = reply.text.strip() and not _is_written_call(state, reply.text)
-        return _stop(limit, reply.text if usable else None)
+        return stop(limit, reply.text if usable else None)
     if shrinking := _make_room(state, rates):
         return shrinking
-    room = last_room(state, rates)
-    return Ask(room, last=True) if room and not state.run.gave_up else _stop(limit)
+    room = last_room(state, rates) if shared_steps(state.run) >= 1 else 0
+    return Ask(room, last=True) if room and not state.run.gave_up else stop(limit)
 
 
-def _stop(limit: str, output: str | None = None) -> Finish:
-    detail = _STOPS.get(limit, f"The run reached its {limit} limit. Resume it with a higher one.")
+def stop(limit: str, output: str | None = None) -> Finish:
+    detail = _STOPS.get(limit, f"The run reached its {limit} limit. {prompts.RAISE_LIMIT}")
     return Finish("stopped", limit, detail, output)
 
 

@@ -2,9 +2,12 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from plainloop.core.text import Json, parse_json
+
+if TYPE_CHECKING:
+    from plainloop.core.run import Run
 
 # Raise this with any change that makes an old journal render to different bytes.
 RENDERER = 1
@@ -43,6 +46,10 @@ class Settings:
     needs_signature: bool = False  # a call without a thought signature is refused
     alternate: bool = False  # a user message may follow only an assistant message
     renderer: int = RENDERER
+
+    @property
+    def spec(self) -> str:
+        return f"{self.vendor}:{self.name}".rstrip(":")
 
     @property
     def origin(self) -> tuple[str, ...]:
@@ -90,6 +97,17 @@ class CallState:
     through: str | None = None  # the tool that the model named, to reach one that is held back
     parent: str | None = None  # the call that made it, if the model did not
     inner: list["CallState"] = field(default_factory=list)  # the calls that it has made
+    child: "Run | None" = field(default=None, repr=False)  # of the agent or flow that it runs
+    step: Json | None = None  # its record, if it is a flow's step
+
+    @property
+    def by_model(self) -> bool:
+        """Then its result is written for a model to read. Otherwise code takes it as a value."""
+        return not (self.parent or self.step)
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.approval and not self.approval.decision)
 
     @property
     def denial(self) -> Json | None:

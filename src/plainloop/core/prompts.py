@@ -75,6 +75,11 @@ TIMED_OUT = (
 UNSHOWABLE = "The tool ran, but its result cannot be shown ({detail})."
 READER, SEARCHER, CALLER = "read_stored", "search_tools", "call_tool"
 INSIDE = "[Calls made inside: {tally}]"
+DELEGATED = "[It made {count}{tally}]"
+CHILD_ENDED = "It did not finish ({reason}). {detail}"
+RAISE_LIMIT = "Resume it with a higher one."
+BEST_ANSWER = "\nIts best answer: {output}"
+TOO_DEEP = "Not run: a task may be handed on only {depth} deep. Do it yourself, or say why not."
 CUT = (
     "[{left_out:,} of this result's {size:,} characters are left out here. "
     'Call read_stored with id="{id}", and offset={offset} to read on or search to find something.]'

@@ -1,5 +1,6 @@
 """What has happened in a session: `apply` folds the journal into a State, one record at a time."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,68 +19,10 @@ from plainloop.core.events import (
     Settings,
     parse_arguments,
 )
+from plainloop.core.run import Run
 from plainloop.core.text import Json, dumps, estimate_tokens
 from plainloop.core.values import Limits, Usage
 from plainloop.core.view import INSTRUCTIONS, TOOLS, Size, View, weigh
-
-
-@dataclass
-class Run:
-    """One message from the user and everything that follows from it."""
-
-    id: str
-    key: str | None
-    agent: str | None
-    input: str
-    require: list[str]
-    limits: Limits
-    own_limits: bool  # given for this run, as opposed to the agent's defaults
-    opened: int  # the position of its start, or of its latest resume
-    at: int  # the position of its message in the history
-    usage: Usage = field(default_factory=Usage)
-    steps: int = 0  # replies, not counting wrap-ups
-    seconds: float = 0.0
-    calls: list[CallState] = field(default_factory=list)
-    open_inner: dict[str, CallState] = field(default_factory=dict)  # inside the open calls
-    warnings: list[str] = field(default_factory=list)
-    told: set[str] = field(default_factory=set)  # the kinds of its notes and warnings
-    sizes: list[int] = field(default_factory=list)  # of its requests, since any compaction
-    slowest_reply: float = 0.0
-    asked: tuple[int, float] = (0, 0.0)  # the latest request's max_tokens, and its time
-    overflows: int = 0  # in a row
-    refused_room: int = 0  # the max_tokens of a request that overflowed, until that is dealt with
-    doubted: bool = False  # a request failed with no cause, and a smaller one is being tried
-    before_overflow: View | None = None  # comes back if no smaller request is taken either
-    before_budget: View | None = None  # comes back when the run, and so its budget, is over
-    reply: Reply | None = None  # the latest, until a note answers it
-    faults: int = 0  # replies in a row that made no usable call
-    repeats: int = 0  # steps in a row that learned nothing
-    last_results: dict[str, Content] = field(default_factory=dict)
-    decided: set[str] = field(default_factory=set)  # approval ids
-    refused: set[str] = field(default_factory=set)  # calls that a person denied or changed
-    denials: Counter[str] = field(default_factory=Counter)  # in a row, by tool
-    stopping: str | None = None  # the limit that the wrap-up was asked for
-    gave_up: bool = False  # the wrap-up itself ran out of time
-    reopened: bool = False  # the model thinks that the run is over, and it is not
-    end: Json | None = None
-    end_seq: int = 0
-
-    @property
-    def open_calls(self) -> list[CallState]:
-        return [call for call in self.reply.calls if call.status is None] if self.reply else []
-
-    def open_call(self, id: str) -> CallState:
-        return self.open_inner.get(id) or next(c for c in self.open_calls if c.id == id)
-
-    @property
-    def undecided(self) -> dict[str, CallState]:
-        """The calls that wait for a person, by approval id."""
-        calls = *self.open_inner.values(), *self.open_calls
-        return {c.approval.id: c for c in calls if c.approval and not c.approval.decision}
-
-    @property
-    def is_unfinished(self) -> bool:
-        return not self.end or self.end["status"] == "waiting"
 
 
 @dataclass
@@ -102,8 +45,18 @@ class State:
     defined: dict[str, Json] = field(default_factory=dict)  # the tools that the model has written
     flags: Json = field(default_factory=dict)  # how the command line last ran it
     overrides: Json = field(default_factory=dict)  # a fork's model and instructions
+    children: dict[str, "State"] = field(default_factory=dict)
+    last_step: int = 0  # the number in its id
     seq: int = 0
     time: float = 0.0
+
+    def at(self, path: Iterable[str]) -> "State":
+        """A child's conversation. It shares nothing with this one but what is in doubt."""
+        for name in path:
+            if name not in self.children:
+                self.children[name] = State(doubts=self.doubts)
+            self = self.children[name]
+        return self
 
     @property
     def run(self) -> Run:
@@ -121,22 +74,28 @@ def fold(records: Iterable[Record]) -> State:
 
 def apply(state: State, record: Record) -> State:
     """Add one record. The state is updated in place, so a step costs the same however late."""
-    data = record.data
-    # Time that passed with no process working on the run is not the run's.
-    after_a_gap = record.type in ("resume", "fork", "decision") or "by" in data
-    if state.runs and not state.run.end and not after_a_gap:
+    inside, parent = state, None
+    for name in record.data.get("in", ()):  # a child's record says where it belongs
+        _tick(inside, record, gap=False)
+        inside, parent = inside.at([name]), inside.run
+    kind = record.type.removeprefix("child_") if parent else record.type
+    _tick(inside, record, gap=kind in ("resume", "fork", "decision") or "by" in record.data)
+    _apply(inside, kind, record, parent)
+    return state
+
+
+def _tick(state: State, record: Record, *, gap: bool) -> None:
+    """Time that passed with no process working on the run is not the run's."""
+    if state.runs and not state.run.end and not gap:
         state.run.seconds += max(0.0, record.time - state.time)
     state.seq, state.time = record.seq, record.time
-    match record.type:
+
+
+def _apply(state: State, kind: str, record: Record, parent: Run | None) -> None:
+    data = record.data
+    match kind:
         case "start":
-            if state.guessed_in == {len(state.runs)}:  # one run's errors may have been a fluke
-                state.windows.pop((state.model.origin, state.model.window), None)
-            names = data["run"], data["key"], data["agent"]
-            limits = Limits(**data["limits"]), data["own"]
-            places = record.seq, len(state.history)
-            state.runs.append(Run(*names, data["text"], data["require"], *limits, *places))
-            state.flags = data.get("flags", {})
-            _say(state, Content(data["text"], data.get("images", []), "user"))
+            _start(state, record, parent)
         case "setup":
             _set_up(state, data)
         case "break":
@@ -149,7 +108,8 @@ def apply(state: State, record: Record) -> State:
         case "overflow":
             _overflow(state, data["cause"])
         case "compaction":
-            state.run.usage += Usage(**data.get("usage", {}))
+            for run in state.run.chain:
+                run.usage += Usage(**data.get("usage", {}))
             if data["why"] == "budget":
                 state.run.before_budget = state.run.before_budget or state.view
             _look_at(
@@ -166,6 +126,14 @@ def apply(state: State, record: Record) -> State:
             call = CallState(data["id"], data["name"], given, given, parent=data["parent"])
             state.run.open_call(data["parent"]).inner.append(call)
             state.run.open_inner[call.id] = call
+        case "step":
+            run, given = state.run, data["arguments"]
+            call = CallState(data["id"], data["name"], given, given, step=data)
+            run.calls.append(call)
+            run.named[call.name] = run.open_steps[call.id] = call
+            run.last_failures, state.last_step = [], int(call.id.removeprefix("step"))
+        case "switch" if "down" in data:
+            state.run.outages[data["down"]] += 1
         case "tool":
             state.defined = {**state.defined, data["name"]: data}
         case "decision":
@@ -181,16 +149,15 @@ def apply(state: State, record: Record) -> State:
             state.run.reply, state.run.reopened = None, False
             state.run.stopping = data.get("limit")
             state.run.told.add(data["kind"])
+            if data["kind"] in ("repeating", *prompts.CORRECTIONS):
+                state.run.setbacks.append(data["kind"])
             _say(state, Content(data["text"], [], "memory" if data["kind"] == "memory" else "note"))
         case "discarded" if data.get("retry_in") is not None:  # waiting is not a slow reply
             state.run.asked = state.run.asked[0], record.time + data["retry_in"]
         case "discarded" if data.get("out_of_time"):
-            # Timers can fire a moment early, and this must count as the limit all the same.
-            state.run.seconds = max(state.run.seconds, state.run.limits.seconds or 0)
-            state.run.gave_up = bool(state.run.stopping)
+            _time_out(state.run)
         case "warning":
-            state.run.warnings.append(data["text"])
-            state.run.told.add(data.get("kind", "truncation"))
+            _warn(state.run, data.get("kind", "truncation"), data["text"])
         case "end":
             state.run.end, state.run.end_seq = data, record.seq
             _end(state, data["status"])
@@ -199,7 +166,42 @@ def apply(state: State, record: Record) -> State:
             state.run.opened, state.flags = record.seq, data.get("flags", state.flags)
         case "fork":
             _fork(state, data)
-    return state
+
+
+def _start(state: State, record: Record, parent: Run | None) -> None:
+    data = record.data
+    if state.guessed_in == {len(state.runs)}:  # one run's errors may have been a fluke
+        state.windows.pop((state.model.origin, state.model.window), None)
+    names = data["run"], data["key"], data["agent"]
+    limits = Limits(**data["limits"]), data["own"]
+    places = record.seq, len(state.history)
+    run = Run(*names, data["text"], data["require"], *limits, *places, "flow" in data)
+    state.runs.append(run)
+    state.flags = data.get("flags", {})
+    if not run.is_flow:
+        _say(state, Content(data["text"], data.get("images", []), "user"))
+    if parent:
+        run.parent, run.holder, run.path = parent, parent.open_call(data["call"]), tuple(data["in"])
+        run.holder.child, run.decided = run, parent.decided
+        if not run.is_step:  # a model cannot get round a refusal by delegating
+            run.refused, run.denials = parent.refused, parent.denials
+
+
+def _time_out(run: Run) -> None:
+    """Timers can fire a moment early, and this must count as the nearest limit all the same."""
+    ends = {r: r.limits.seconds or math.inf if r is run else r.deadline for r in run.chain}
+    late = min(ends, key=lambda r: ends[r] - r.seconds)
+    late.seconds, run.gave_up = max(late.seconds, ends[late]), bool(run.stopping)
+
+
+def _warn(run: Run, kind: str, text: str) -> None:
+    run.told.add(kind)
+    for above in run.chain:
+        above.warnings += [text] * (text not in above.warnings)
+    for above in run.chain if kind == "depth" else ():
+        above.too_deep += 1
+        if above.is_step:  # a flow's own code decides what follows
+            break
 
 
 def _end(state: State, status: str) -> None:
@@ -209,9 +211,13 @@ def _end(state: State, status: str) -> None:
         run.before_budget, run.before_overflow, run.doubted = None, None, False
         if view and view != state.view:
             _look_at(state, view)
-    if status == "cancelled":
-        for call in (*run.open_calls, *run.open_inner.values()):
-            call.approval = call.approval if call.denial else None
+        _void(run, approved_too=status == "cancelled")
+
+
+def _void(run: Run, *, approved_too: bool = True) -> None:
+    for _, call in run.still_open():
+        if call.waits or (approved_too and not call.denial):
+            call.approval = None
 
 
 def _say(state: State, content: Content) -> None:
@@ -287,8 +293,9 @@ def _reply(state: State, data: Json) -> None:
         run.input,
         estimate_tokens(data.get("step") or "".join(written)),
     )
-    run.usage += usage
-    run.steps += not run.stopping
+    for payer in run.chain:
+        payer.usage += usage
+        payer.steps += payer is not run or not run.stopping
     run.calls += calls
     state.call_count += len(calls)
     state.provider_ids.update(call.provider_id for call in calls)
@@ -333,8 +340,9 @@ def _redirect(call: CallState) -> None:
         call.through, call.name, call.arguments = call.name, name, arguments
 
 
-def _decision(run: Run, data: Json) -> None:
-    call = run.undecided[data["id"]]
+def _decision(root: Run, data: Json) -> None:
+    asked = {c.approval.id: (run, c) for run, c in root.still_open() if c.approval and c.waits}
+    run, call = asked[data["id"]]
     assert call.approval
     call.approval.decision = data
     run.decided.add(data["id"])
@@ -359,6 +367,11 @@ def _result(state: State, data: Json) -> None:
         run.open_inner.pop(ended.id, None)
         if ended.status == "unknown":
             state.doubts.add(ended.key)
+        if ended.child:
+            _void(ended.child)
+            state.doubts |= {c.key for _, c in ended.child.still_open() if c.started}
+    if run.open_steps.pop(call.id, None) and call.status in ("error", "unknown"):
+        run.last_failures.append(call)
     if run.reply and not run.open_calls:
         _add(state, run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.
@@ -371,7 +384,11 @@ def _result(state: State, data: Json) -> None:
 
 def _resume(state: State, data: Json) -> None:
     run = state.run
-    if run.end and not run.open_calls and (run.stopping or run.end["status"] != "cancelled"):
+    run.outages, run.too_deep, run.tried_again = Counter(), 0, False
+    if run.is_flow:
+        if run.end and run.end.get("reason") == "step":
+            _try_again(run)
+    elif run.end and not run.open_calls and (run.stopping or run.end["status"] != "cancelled"):
         run.reopened = bool(run.stopping) or isinstance(state.history[-1], Reply)
         run.reply, run.stopping, run.faults, run.repeats = None, None, 0, 0
         run.gave_up, run.overflows, run.refused_room = False, 0, 0
@@ -380,9 +397,28 @@ def _resume(state: State, data: Json) -> None:
     run.limits, run.own_limits, run.end = limits, data["own"], None
 
 
+def _try_again(run: Run) -> None:
+    """A failure that another step has followed stands: that step may have made up for it."""
+    for call in run.last_failures:
+        call.status, call.approval, run.open_steps[call.id] = None, None, call
+        if call.child:
+            call.child.tried_again = True
+    run.last_failures = []
+
+
 def _fork(state: State, data: Json) -> None:
     state.run.id = data["run"]  # and so new idempotency keys
+    _void(state.run)
+    _forget_keys(state.run)
     state.overrides |= data["overrides"]
     # Flags name a file to run, which is not something to take from someone else's journal.
     inherited = {} if data["imported"] else state.flags
     state.flags = {name: flag for name, flag in inherited.items() if name not in data["overrides"]}
+
+
+def _forget_keys(run: Run) -> None:
+    """Under a new key, and with no approval, a step that was started is not safe to repeat."""
+    for call in (*run.open_steps.values(), *run.last_failures):
+        call.repeatable &= bool(call.child) and not call.gated
+        if call.child:
+            _forget_keys(call.child)

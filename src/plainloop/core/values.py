@@ -68,6 +68,8 @@ class Call:
     status: CallStatus
     result: str | None
     parent: str | None = None  # the id of the call that made it, if the model did not
+    inside: list["Call"] = field(default_factory=list)  # those of the agent or flow that it ran
+    usage: Usage | None = None  # of that agent or flow
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ class Progress:
     input: str
     usage: Usage
     calls: list[Call]
+    setbacks: list[str] = field(default_factory=list)  # what the model has been corrected for
 
 
 @dataclass(frozen=True)

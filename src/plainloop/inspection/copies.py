@@ -11,7 +11,7 @@ from plainloop.core.events import Record
 from plainloop.core.state import State, apply, fold
 from plainloop.core.text import MAX_DEPTH, Json, clean, dumps, parse_json
 from plainloop.errors import UsageError
-from plainloop.inspection.timeline import timeline
+from plainloop.inspection.timeline import is_step, timeline
 from plainloop.providers.request import Requests
 from plainloop.runtime.journal import new_id
 from plainloop.stores.migrations import FORMAT_VERSION
@@ -20,12 +20,18 @@ MAX_FILE_BYTES = 2**30
 
 
 def up_to_step(records: list[Record], step: int) -> list[Record]:
-    """Through that model turn and its calls. Step 0 is the first message alone."""
-    replies = [record.seq for record in records if record.type == "reply"]
-    if step not in range(len(replies) + 1):
-        raise UsageError(f"There is no step {step!r}: the session has {len(replies)}.")
-    after = replies[step - 1] if step else 1
-    following = (r.seq for r in records[after:] if r.type in ("request", "start"))
+    """Through that model turn and its calls, or until that many of a flow's steps have ended.
+
+    Step 0 is the first message alone.
+    """
+    own = [record for record in records if "in" not in record.data]
+    steps = [r for r in own if r.type == "reply" or (r.type == "result" and is_step(r.data))]
+    if step not in range(len(steps) + 1):
+        raise UsageError(f"There is no step {step!r}: the session has {len(steps)}.")
+    last = steps[step - 1] if step else records[0]
+    if last.type == "result" or "flow" in last.data:
+        return records[: last.seq]
+    following = (r.seq for r in own if r.seq > last.seq and r.type in ("request", "start"))
     return records[: next(following, len(records) + 1) - 1]
 
 
@@ -37,8 +43,10 @@ def branch(records: list[Record], source: str, overrides: Json, *, imported: boo
         "overrides": overrides,
         "imported": imported,
     }
+    if (run := fold(records).run).is_flow and overrides:
+        raise UsageError("A flow's agents have their own models and instructions. Change those.")
     detail = "The session was copied here. Resume it to carry on."
-    added = [("fork", fork), *closing(fold(records).run, "copied", detail)]
+    added = [("fork", fork), *closing(run, "copied", detail)]
     numbered = enumerate(added, len(records) + 1)
     return records + [Record(seq, kind, time.time(), clean(data)) for seq, (kind, data) in numbered]
 

@@ -14,12 +14,16 @@ from plainloop.core.events import Content, Record
 from plainloop.core.fitting import Compact
 from plainloop.core.state import State, apply
 from plainloop.core.text import Json, clean, shorten
+from plainloop.errors import UsageError
 from plainloop.inspection.requests import as_sent, difference
 from plainloop.providers.request import Requests
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import needs_approval, validate
+from plainloop.runtime.program import Program
 from plainloop.runtime.steering import SetUp, Steering
 from plainloop.typed.context import Context
+
+_NOT_FLOWS = "A flow cannot be replayed. Replay checks one agent's requests."
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,10 @@ class _Parted(Exception):
 
 
 async def replay(
-    agent: Blueprint, records: list[Record], session: str, user: str | None, deps: Any
+    agent: Program, records: list[Record], session: str, user: str | None, deps: Any
 ) -> Difference | None:
+    if not isinstance(agent, Blueprint):
+        raise UsageError(_NOT_FLOWS)
     await agent.toolbox.connect()
     walk = _Walk(agent, Context(session, user, deps, "replay"))
     try:
@@ -59,6 +65,10 @@ class _Walk:
         _, kind, _, data = record
         apply(self.then, record)
         match kind:
+            case _ if "in" in data:  # what a child did comes from outside, as a tool's work does
+                self.matched += kind == "request"
+            case "start" if "flow" in data:
+                raise UsageError(_NOT_FLOWS)
             case "start" | "resume":
                 limits = data["limits"] if data["own"] else vars(self.agent.limits)
                 apply(self.now, record._replace(data={**data, "limits": limits}))
@@ -118,7 +128,7 @@ class _Walk:
         self.matched += 1
 
     def _compare_end(self, end: Json) -> None:
-        if end.get("reason") == "model_error":
+        if end.get("reason") in ("model_error", "usage_error"):
             return
         action = self._decide()
         recorded = Finish(end["status"], end.get("reason"), output=end.get("output"))

@@ -20,7 +20,7 @@ def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
             f"There is no request {number!r}: the session has {len(sent)}, counted from 1."
         )
     record = sent[number - 1]
-    state = fold(records[: record.seq])
+    state = fold(records[: record.seq]).at(record.data.get("in", ()))
     request = as_sent(state, record)
     warning = (
         f"This is not exactly what was sent: the hash of request {number} differs. It was made by "

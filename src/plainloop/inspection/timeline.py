@@ -1,37 +1,23 @@
 """A session as text for people."""
 
-import json
 from collections.abc import Iterator
-from datetime import datetime
 
+from plainloop.core.calls import with_inner
 from plainloop.core.events import Record
 from plainloop.core.state import State, apply
 from plainloop.core.text import Json, shorten
 from plainloop.core.values import Usage
+from plainloop.inspection import tree
 from plainloop.inspection.spending import Spending
+from plainloop.inspection.wording import call_text, clock, total_text, usage_text
 
 SHOWN = 600  # characters of one entry, unless all is asked for
 INDENT = " " * 13
 
 
-def usage_text(usage: Usage) -> str:
-    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
-    digits = 6 if 0 < (usage.cost or 0) < 0.00005 else 4  # so that only nothing looks like nothing
-    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.{digits}f}"
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
-
-
-def total_text(usage: Usage, seconds: float) -> str:
-    return f"{usage.steps} step{'s' * (usage.steps != 1)} · {usage_text(usage)} · {seconds:.1f} s"
-
-
-def call_text(name: str, arguments: Json) -> str:
-    listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return f"{name}({', '.join(listed)})"
-
-
-def clock(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")
+def is_step(data: Json) -> bool:
+    """Whether a `call` or a `result` is that of a flow's step."""
+    return bool(data["id"].startswith("step")) and "parent" not in data
 
 
 def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
@@ -41,6 +27,13 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             for thought in (data.get("thought"), data.get("calls") and data.get("text")):
                 if thought and thought.strip():
                     yield "thought", thought
+        case "call" if is_step(data):
+            yield "begin", call_text(data["name"], data["arguments"])
+        case "result" if is_step(data):
+            label = "finished" if data["status"] == "ok" else data["status"]
+            yield label, f"{data['name']}: {data['text']}"
+        case "switch":
+            yield "model", f"{data['to']}: {data['reason']}"
         case "call" | "result":
             inside = " " * ("parent" in data)
             if "arguments" in data:
@@ -66,44 +59,69 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
                 yield "summary", f"By {data['writer']}: {data['summary']}"
 
 
+def labelled(child: str | None, text: str) -> str:
+    return f"[{child}] {text.lstrip()}" if child else text
+
+
 def timeline(records: list[Record], *, full: bool) -> str:
     lines = []
     for label, text in _history(records):
         # What a person was asked, and what they decided, is never cut short.
-        whole = full or label in ("approval", "approved", "refused", "input")
+        whole = full or label in ("approval", "approved", "refused", "input", "tree")
         body = text if whole else shorten(text, SHOWN)
         body = (body if label == "input" else body.strip()).replace("\n", f"\n{INDENT}")
-        gap = "\n" * (label in ("user", "total") or label.startswith("step"))
+        gap = "\n" * (label in ("user", "total", "tree") or label.startswith("step"))
         lines.append(f"{gap}{label:<12} {body}".rstrip())
     return "\n".join(lines).strip()
 
 
 def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
-    state, spending, requests, steps = State(), Spending(), 0, 0
-    began: dict[str, float] = {}
+    root, spending, walk = State(), Spending(), _Walk()
     for record in records:
+        state = root.at(record.data.get("in", ()))
         spending.count(state, record)
-        apply(state, record)
-        _, kind, time, data = record
+        apply(root, record)
+        for label, text in walk.lines(state, record):
+            yield label, labelled(state.run.agent if state.run.parent else None, text)
+    if not root.run.end:
+        yield "unfinished", "The run is active, or was interrupted."
+    if any(call.child or call.step for run in root.runs for call in with_inner(run.calls)):
+        yield "tree", tree.as_text(root.runs)
+    usage = sum((run.usage for run in root.runs), Usage())
+    yield "total", total_text(usage, sum(run.seconds for run in root.runs))
+    if usage.input_tokens:
+        yield "input", "\n".join(spending.lines(usage))
+
+
+class _Walk:
+    """Requests are numbered across the whole tree. Steps are those that `fork` counts."""
+
+    def __init__(self) -> None:
+        self.requests, self.steps = 0, 0
+        self.asked: dict[object, tuple[int, float]] = {}  # each run's latest request
+        self.began: dict[object, float] = {}
+
+    def lines(self, state: State, record: Record) -> Iterator[tuple[str, str]]:
+        (_, kind, time, data), run = record, state.run
         match kind:
             case "start":
                 yield "user", data["text"]
                 yield "started", clock(time)
             case "setup":
-                model = f"{state.model.vendor}:{state.model.name}".rstrip(":")
                 tools = ", ".join(tool["name"] for tool in state.setup["tools"]) or "none"
-                yield "setup", f"{model} · tools: {tools}"
+                yield "setup", f"{state.model.spec} · tools: {tools}"
             case "request":
-                requests, began["request"] = requests + 1, time
+                self.requests += 1
+                self.asked[run] = self.requests, time
             case "reply":
-                steps += 1
-                took = f"{time - began['request']:.2f} s"
-                yield (
-                    f"step {steps}",
-                    f"request {requests} · {usage_text(Usage(**data['usage']))} · {took}",
-                )
+                self.steps += not run.parent
+                number, sent = self.asked[run]
+                spent = f"{usage_text(Usage(**data['usage']))} · {time - sent:.2f} s"
+                yield "reply" if run.parent else f"step {self.steps}", f"request {number} · {spent}"
             case "call":
-                began[data["id"]] = time
+                self.began[run, data["id"]] = time
+            case "result" if is_step(data):
+                self.steps += not run.parent
             case "approval":
                 doubt = " (it may already have run)" * data["in_doubt"]
                 yield (
@@ -113,30 +131,23 @@ def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
                 if "preview" in data:
                     yield "approval", data["preview"]
             case "discarded" | "break":
-                yield kind, f"request {requests} · {data['reason']}"
+                yield kind, f"request {self.asked.get(run, (0,))[0]} · {data['reason']}"
             case "resume":
                 yield "resumed", clock(time)
             case "fork":
-                yield (
-                    "imported" if data["imported"] else "forked",
-                    f"from {data['source']} at {clock(time)}",
-                )
+                label = "imported" if data["imported"] else "forked"
+                yield label, f"from {data['source']} at {clock(time)}"
             case "end":
                 by = f" By {data['by']} at {clock(data['at'])}." if "by" in data else ""
                 if "output" in data:
                     yield "answer", data["output"]
                 yield (
                     data["status"],
-                    (data.get("detail") or total_text(state.run.usage, state.run.seconds)) + by,
+                    (data.get("detail") or total_text(run.usage, run.seconds)) + by,
                 )
+        began = self.began.get((run, data["id"])) if kind == "result" else None
         for label, text in entries(kind, data):
-            timed = (
-                kind == "result" and data["id"] in began and label.strip() not in ("unknown", "cut")
-            )
-            yield label, f"[{time - began[data['id']]:.2f} s] {text}" if timed else text
-    if not state.run.end:
-        yield "unfinished", "The run is active, or was interrupted."
-    usage = sum((run.usage for run in state.runs), Usage())
-    yield "total", total_text(usage, sum(run.seconds for run in state.runs))
-    if usage.input_tokens:
-        yield "input", "\n".join(spending.lines(usage))
+            if label == "finished" and not run.parent:
+                text = f"step {self.steps}, {text}"
+            timed = began and label.strip() not in ("unknown", "cut")
+            yield label, f"[{time - began:.2f} s] {text}" if began and timed else text

@@ -44,7 +44,9 @@ class Model:
         price: Mapping[str, float] | None = None,
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        fallback: "Model | str | None" = None,
     ) -> None:
+        self._fallback = fallback if isinstance(fallback, Model | None) else Model(fallback)
         vendor, name = _split(spec)
         self.spec = f"{vendor}:{name}".rstrip(":")
         family = vendor.partition("-")[0].upper()
@@ -88,6 +90,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.spec!r})"
+
+    @property
+    def _with_fallbacks(self) -> list["Model"]:
+        return [self, *self._fallback._with_fallbacks] if self._fallback else [self]
 
     def _fields(
         self,

@@ -16,10 +16,9 @@ from plainloop.providers.wire import Listener
 from plainloop.runtime.journal import Journal
 
 
-async def ask(
-    journal: Journal, model: Model, requests: Requests, action: Ask, listen: Listener | None
-) -> None:
+async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -> None:
     state, target = journal.state, await model._connect()
+    listen = journal.tell if journal.emit else None
     request = requests.build(state, action)
     await journal.append("request", {**as_record(action), "sha256": request.sha256})
     seconds = journal.seconds_left(to_the_end=True)

@@ -8,7 +8,8 @@ from plainloop.core import prompts, steps
 from plainloop.core.budget import Rates
 from plainloop.core.calls import public_calls
 from plainloop.core.decide import Action, Finish, correct, decide
-from plainloop.core.state import Run, State
+from plainloop.core.run import Run
+from plainloop.core.state import State
 from plainloop.core.text import Json, clean, dumps
 from plainloop.core.values import Cut, History, Limits, Progress
 from plainloop.providers.model import Model
@@ -16,13 +17,14 @@ from plainloop.runtime.toolbox import Toolbox
 from plainloop.tool import definition
 from plainloop.typed.output import Output
 
-ModelLike = Model | str | Callable[[Progress], Model | str]
+Picker = Callable[[Progress], Model | str | tuple[Model | str, str]]
+ModelLike = Model | str | Picker
 Policy = Literal["summary", "rule", "window"] | Callable[[History], Cut | Awaitable[Cut]]
 
 
 @dataclass
 class Blueprint:
-    model: Model | Callable[[Progress], Model | str]
+    model: Model | Picker
     instructions: str
     output: Output
     skip_after_error: bool
@@ -41,14 +43,16 @@ class Blueprint:
             changes["model"] = Model(changes["model"])
         return replace(self, **changes) if changes else self
 
-    def pick(self, run: Run) -> Model:
+    def pick(self, run: Run) -> tuple[Model, str]:
+        """The model for the next step, and any reason that was given for it."""
         if isinstance(self.model, Model):
-            return self.model
-        picked = self.model(Progress(run.input, run.usage, public_calls(run)))
-        return picked if isinstance(picked, Model) else Model(picked)
+            return self.model, ""
+        picked = self.model(Progress(run.input, run.usage, public_calls(run), list(run.setbacks)))
+        model, reason = picked if isinstance(picked, tuple) else (picked, "")
+        return model if isinstance(model, Model) else Model(model), str(reason)
 
     def rates(self, state: State, model: Model) -> Rates:
-        return model._rates if state.run.limits.cost else Rates()
+        return model._rates if state.run.has_cost_limit else Rates()
 
     def decide(self, state: State, model: Model) -> Action:
         """What core decides, once any answer in it has been checked against the output type."""

@@ -1,27 +1,27 @@
-"""Running the calls of one reply, in order."""
+"""Running the calls of one reply, in order, or one step of a flow."""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
 from plainloop.core import prompts
-from plainloop.core.budget import result_limit
 from plainloop.core.calls import abandoned, refused_before, result_record
 from plainloop.core.events import CallState, CallStatus, Content
 from plainloop.core.stored import preview
 from plainloop.core.text import Json, shorten
-from plainloop.providers.model import Model
-from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import Valid, log, needs_approval, validate
+from plainloop.runtime.children import Delegate
 from plainloop.runtime.inbox import raise_if_cancelled
 from plainloop.runtime.inner import Inner
 from plainloop.runtime.invoke import Failure, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import Journal, new_id
 from plainloop.runtime.scope import Scope, current
+from plainloop.runtime.toolbox import Toolbox
 from plainloop.tool import Tool
 from plainloop.typed.content import MAX_TEXT
 from plainloop.typed.context import Context
@@ -30,27 +30,26 @@ from plainloop.typed.context import Context
 @dataclass
 class Calls:
     journal: Journal
-    agent: Blueprint
-    model: Model
+    toolbox: Toolbox
     deps: Any
+    room: Callable[[], int]  # for one result, in tokens
+    skip_after_error: bool = False
 
     def __post_init__(self) -> None:
-        state = self.journal.state
-        self.redact = self.model._redact
-        self.result_limit = result_limit(state, self.agent.rates(state, self.model))
+        self.redact, self.result_limit = self.journal.redact, self.room()
 
     @property
     def tools(self) -> dict[str, Tool]:
-        return self.agent.toolbox.callable(self.journal.state)  # an earlier call may have added one
+        return self.toolbox.callable(self.journal.state)  # an earlier call may have added one
 
     async def run(self, calls: list[CallState]) -> None:
         """Afterwards each call has a result, unless some wait for a person.
 
         A call is judged when its turn comes, because those before it can change the verdict.
         """
-        reads: list[Valid] = []
+        reads, run = list[Valid](), self.journal.state.run
         for call in calls:
-            if self.journal.state.run.undecided:
+            if run.waits_in(call) if call.step else run.undecided:
                 # Nothing passes a gate, but the questions behind it are asked at the same time.
                 ahead = validate(self.tools, call)
                 if isinstance(ahead, Valid) and await self._must_ask(ahead):
@@ -73,7 +72,7 @@ class Calls:
         """Close a call that must not run, with the reason as its result."""
         valid = validate(self.tools, call)
         lost = call.started and (
-            isinstance(valid, str) or not (call.gated or may_repeat(call, valid.tool))
+            isinstance(valid, str) or not (call.gated or call.step or may_repeat(call, valid.tool))
         )
         if call.denial or lost:
             await self.journal.append("result", abandoned(call))
@@ -88,8 +87,8 @@ class Calls:
         if asked := call.approval:  # consent to one change is not consent to another
             as_shown = asked.decision and not call.denial and not call.edit
             return bool(as_shown) and await self._preview(valid) != asked.preview
-        if call.started:  # its approval is spent
-            return call.gated and not may_repeat(call, valid.tool)
+        if call.started:  # its approval is spent, and a step has no model to tell of the doubt
+            return bool(call.gated or call.step) and not may_repeat(call, valid.tool)
         return call.gated or await needs_approval(valid, self._context(call))
 
     async def _ask(self, valid: Valid) -> None:
@@ -115,9 +114,8 @@ class Calls:
     async def _preview(self, valid: Valid) -> str | BaseException | None:
         if not valid.tool._preview:
             return None
-        shown = await self._invoke(
-            valid.call, valid.tool._preview, valid.keywords, valid.tool.timeout
-        )
+        with self._scope(valid.call):
+            shown = await invoke(valid.tool._preview, valid.keywords, valid.tool.timeout)
         return self.redact(shown.text) if isinstance(shown, Content) else shown or TimeoutError()
 
     async def _overlap(self, reads: list[Valid]) -> None:
@@ -143,25 +141,30 @@ class Calls:
         await self.journal.append("call", {**start, "repeatable": repeatable}, sync=not repeatable)
 
         keywords = valid.keywords | dict.fromkeys(tool._parameters.context, self._context(call))
+        left = None if call.step and isinstance(tool, Delegate) else left  # it stops by itself
         seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
         try:
-            outcome = await self._invoke(call, tool.function, keywords, seconds)
-        except Unwind as left:
-            if left.args:
-                raise left.args[0] from None
+            with self._scope(call):
+                outcome = await invoke(tool.function, keywords, seconds, tool._encode)
+        except Unwind as unwind:
+            if unwind.args:
+                raise unwind.args[0] from None
             return
+        if call.step and outcome is None and seconds == left:
+            return  # the flow is out of time, and the step stays open for its resumption
+        if call.child:  # which has spent from the same budget
+            self.result_limit = self.room()
         await self._close(call, *self._outcome(tool, outcome, seconds))
-        for toolkit in self.agent.toolbox.toolkits if call.status == "ok" else ():
+        for toolkit in self.toolbox.toolkits if call.status == "ok" else ():
             await toolkit._observe(self.journal, call)
 
-    async def _invoke(
-        self, call: CallState, function: Callable[..., Any], keywords: Json, seconds: float | None
-    ) -> Content | BaseException | None:
-        room = MAX_TEXT if call.parent else self.result_limit  # code can take more than a model
+    @contextmanager
+    def _scope(self, call: CallState) -> Iterator[None]:
+        room = self.result_limit if call.by_model else MAX_TEXT  # code can take more than a model
         inner = Inner(self.journal, call, self.run)
-        outer = current.set(Scope(self.journal, room, self.tools, inner))
+        outer = current.set(Scope(self.journal, room, self.tools, inner, self.deps))
         try:
-            return await invoke(function, keywords, seconds)
+            yield
         finally:
             current.reset(outer)
 
@@ -187,11 +190,13 @@ class Calls:
 
     async def _skip(self, call: CallState) -> bool:
         """Close the call if the run is out of time, or is not to go on after a failure."""
+        if call.step:
+            return self.journal.seconds_left() == 0
         reply = self.journal.state.run.reply
         earlier = takewhile(
             lambda other: other is not call, reply.calls if reply and not call.parent else []
         )
-        failed = self.agent.skip_after_error and any(c.status not in ("ok", None) for c in earlier)
+        failed = self.skip_after_error and any(c.status not in ("ok", None) for c in earlier)
         if failed and not call.started:
             await self._close(call, "skipped", Content(prompts.SKIPPED))
         elif failed or self.journal.seconds_left() == 0:
@@ -200,12 +205,12 @@ class Calls:
 
     async def _close(self, call: CallState, status: CallStatus, content: Content) -> None:
         record = result_record(call, status, content)
-        if cut := not call.parent and preview(call, record["text"], self.result_limit):
+        if cut := call.by_model and preview(call, record["text"], self.result_limit):
             record["preview"] = cut
         await self.journal.append("result", record)
 
     def _context(self, call: CallState) -> Context:
-        key = f"{self.journal.state.run.id}-{call.id}"
+        key = f"{self.journal.state.run.key_prefix}-{call.id}"
         return Context(self.journal.session, self.journal.user, self.deps, key)
 
 

@@ -92,7 +92,7 @@ class Compaction:
             calls = item.calls if isinstance(item, Reply) else []
             parts = [*weigh(item), *weigh(calls, stubbed=index < state.view.stubs)]
             tokens = round(sum(size for _, size in parts) * self.planner.scale)
-            public = [public_call(state.run, call) for call in calls]
+            public = [public_call(call) for call in calls]
             rounds.append(Round(getattr(item, "role", "assistant"), item.text, public, tokens))
         return History(rounds, state.view.summary, self.action.limit)
 

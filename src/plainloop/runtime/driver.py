@@ -3,94 +3,94 @@
 A new run and a resumed one are the same loop: they differ only in what the journal holds.
 """
 
-import asyncio
 import math
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from plainloop.core.budget import has_room, last_share, result_limit, share_of
 from plainloop.core.calls import abandoned
 from plainloop.core.decide import Ask, Finish, Note, RunCalls, as_record
 from plainloop.core.fitting import Compact
+from plainloop.core.run import Share
 from plainloop.core.text import Json
-from plainloop.errors import ModelError, PlainloopError
-from plainloop.providers.model import Model
+from plainloop.errors import ModelError
 from plainloop.providers.request import Requests
-from plainloop.providers.wire import Listener
 from plainloop.runtime.asking import ask
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.calls import Calls
 from plainloop.runtime.compacting import Compaction
-from plainloop.runtime.inbox import Cancel, cancelled, record_decisions, watch_for_cancel
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.steering import SetUp, Steering
 
 
 class Driver:
-    def __init__(
-        self, agent: Blueprint, journal: Journal, deps: Any, listen: Listener | None
-    ) -> None:
-        self.agent, self.journal, self.deps, self.listen = agent, journal, deps, listen
+    def __init__(self, agent: Blueprint, journal: Journal, deps: Any) -> None:
+        self.agent, self.journal, self.deps = agent, journal, deps
         self.state, self.requests = journal.state, Requests()
+        self.steering = Steering(agent, journal.state)
 
     async def drive(self) -> None:
-        """Run the loop until it ends, or until this task or another process cancels it."""
-        loop = asyncio.create_task(self._loop())
-        watch = asyncio.create_task(watch_for_cancel(self.journal))
-        try:
-            await asyncio.wait([loop, watch], return_when=asyncio.FIRST_COMPLETED)
-            (loop if loop.done() else watch).result()
-        except Cancel as asked:
-            await self._stop(loop, *asked.args)
-        except asyncio.CancelledError:
-            with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
-                await self._stop(loop, {})
-            raise
-        finally:
-            watch.cancel()
-            loop.cancel()
-
-    async def _stop(self, loop: asyncio.Task[None], signature: Json) -> None:
-        """Open calls stay open, as after a crash: the next resume or message settles them."""
-        loop.cancel()
-        await asyncio.gather(loop, return_exceptions=True)
-        if not self.state.run.end:
-            await self.journal.append("end", cancelled(signature))
-
-    async def _loop(self) -> None:
         journal, state, run = self.journal, self.state, self.state.run
-        await record_decisions(journal)
-        steering = Steering(self.agent, state)
-        if changes := self.agent.changes(state, steering.model):
-            await journal.append("setup", changes)
+        await self._set_up(self.agent.changes(state, self.steering.model))
         await self._recall()
         while not run.end:
-            action, model = steering.next(), steering.model
+            action, model = self.steering.next(), self.steering.model
+            journal.secrets.update(*(each._secrets for each in model._with_fallbacks))
             match action:
                 case SetUp(changes):
-                    await journal.append("setup", changes)
+                    await self._set_up(changes)
                 case _ if (model._stated_window or math.inf) < (state.learned_window or math.inf):
                     await journal.append("window", {"tokens": model._stated_window})
-                case Ask():
-                    await self._ask(model, action)
+                case Ask() | Compact():
+                    await self._spend(action)
                 case RunCalls(calls) if run.stopping:
                     await journal.append("result", abandoned(calls[0]))
                 case RunCalls(calls):
-                    await Calls(journal, self.agent, model, self.deps).run(calls)
+                    await self._calls().run(calls)
                     if run.undecided:
                         await journal.append("end", as_record(Finish("waiting")))
-                case Compact():
-                    await Compaction(journal, self.agent, model, action).run()
                 case Note():
                     await journal.append("note", as_record(action))
                 case Finish():
                     await journal.append("end", as_record(action))
 
-    async def _ask(self, model: Model, action: Ask) -> None:
+    async def _set_up(self, changes: Json) -> None:
+        if switch := self.steering.switch():
+            await self.journal.append("switch", switch)
+        if changes:
+            await self.journal.append("setup", changes)
+
+    def _calls(self) -> Calls:
+        agent, state = self.agent, self.state
+        rates = agent.rates(state, self.steering.model)
+        state.run.kept, room = last_share(state, rates), partial(result_limit, state, rates)
+        return Calls(self.journal, agent.toolbox, self.deps, room, agent.skip_after_error)
+
+    async def _spend(self, action: Ask | Compact) -> None:
+        """Children that run side by side each hold the most that their request can take."""
+        journal, state, model = self.journal, self.state, self.steering.model
+        share = Share(0, math.inf, math.inf)  # a summary's size is not known yet
+        if isinstance(action, Ask):
+            share = share_of(state, self.agent.rates(state, model), action.max_tokens)
+        if not has_room(state.run, share):
+            await journal.replied.wait()
+            return  # to decide afresh
+        for above in state.run.chain[1:]:
+            above.held.append(share)
         try:
-            await ask(self.journal, model, self.requests, action, self.listen)
+            if isinstance(action, Ask):
+                await ask(journal, model, self.requests, action)
+            else:
+                await Compaction(journal, self.agent, model, action).run()
         except ModelError as error:
-            await self.journal.append("end", as_record(Finish("failed", "model_error", str(error))))
-            raise
+            if not (switch := self.steering.fall_back(error)):
+                raise
+            await journal.append("switch", switch)
+        finally:
+            for above in state.run.chain[1:]:
+                above.held.remove(share)
+            journal.replied.set()
+            journal.replied.clear()
 
     async def _recall(self) -> None:
         """Memories follow the user's message, where they leave the cached prefix alone."""

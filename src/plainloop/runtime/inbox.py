@@ -3,20 +3,23 @@
 import asyncio
 import getpass
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from plainloop.core.calls import public_pending
-from plainloop.core.state import Run, fold
+from plainloop.core.run import Run
+from plainloop.core.state import State, fold
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Pending
-from plainloop.errors import NotPending, SessionBusy, StoreError, UsageError
+from plainloop.errors import NotPending, PlainloopError, SessionBusy, StoreError, UsageError
 from plainloop.runtime.checks import validate
+from plainloop.runtime.children import Delegate
 from plainloop.runtime.journal import Journal, check_names, hold, read
-from plainloop.runtime.toolbox import Toolbox
+from plainloop.runtime.program import Program, check_kind
 from plainloop.stores.base import Store
+from plainloop.typed.context import Context
 
 POLL_SECONDS = 0.25
 
@@ -87,33 +90,47 @@ def not_pending(id: str) -> NotPending:
 
 
 async def check(
-    store: Store, toolbox: Toolbox, user: str | None, session: str, chosen: dict[str, Json]
+    store: Store, program: Program, caller: Context, chosen: dict[str, Json]
 ) -> tuple[str | None, Run]:
     """Refuse decisions that cannot be taken. Returns whose session it is, and its run.
 
     With no user given, the approval's id is enough to find them.
     """
+    user, session = caller.user, caller.session
     check_names(user=user, session=session)
     first = next(iter(chosen))
     owners = [owner for owner, name in await store.waiting(user, first) if name == session]
     if not owners:
         raise not_pending(first)
-    state = fold(await read(store, owners[0], session))
-    run, tools = state.run, toolbox.callable(state)
-    for id, decision in chosen.items():
-        if not (call := run.undecided.get(id)):
-            raise not_pending(id)
-        if decision["decision"] == "deny":
+    state, user = fold(await read(store, owners[0], session)), owners[0] or None
+    if unknown := [id for id in chosen if id not in state.run.undecided]:
+        raise not_pending(unknown[0])
+    await _check_approvals(program, state, replace(caller, user=user), chosen)
+    return user, state.run
+
+
+async def _check_approvals(
+    program: Program, state: State, caller: Context, chosen: dict[str, Json]
+) -> None:
+    """Each is checked by the agent or flow that asked for it."""
+    run = state.run
+    check_kind(program, run)
+    tools = await program.tools_for(state, replace(caller, idempotency_key=run.key_prefix))
+    for call in (*run.open_calls, *run.open_inner.values()):
+        asked = [c for _, c in run.still_open([call])] if call.child else [call]
+        decided = [chosen[c.approval.id] for c in asked if c.approval and c.approval.id in chosen]
+        if all(decision["decision"] == "deny" for decision in decided):
             continue
-        if call.name not in tools:
+        if not (tool := tools.get(call.name)):
             raise UsageError(
                 f"This agent has no tool {call.name}. Approve with the agent that asked."
             )
-        if "arguments" in decision:
-            valid = validate(tools, replace(call, arguments=decision["arguments"]))
+        if call.child and not call.waits and isinstance(tool, Delegate):
+            await _check_approvals(tool.program(), state.at(call.child.path[-1:]), caller, chosen)
+        elif "arguments" in decided[0]:
+            valid = validate(tools, replace(call, arguments=decided[0]["arguments"]))
             if isinstance(valid, str):
                 raise UsageError(f"{valid} The call still waits.")
-    return owners[0] or None, run
 
 
 async def record_decisions(journal: Journal) -> None:
@@ -140,11 +157,36 @@ class Cancel(Exception):
 
 
 async def raise_if_cancelled(journal: Journal) -> None:
-    for signature in (await journal.inbox([_cancel_id(journal.state.run)])).values():
+    for signature in (await journal.inbox([_cancel_id(journal.root.run)])).values():
         raise Cancel(signature)
 
 
-async def watch_for_cancel(journal: Journal) -> None:
+async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> None:
+    """Do the work, unless this task or another process cancels it first."""
+
+    async def stop(signature: Json) -> None:
+        # Open calls stay open, as after a crash: the next resume or message settles them.
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        if not journal.state.run.end:
+            await journal.append("end", cancelled(signature))
+
+    task, watch = asyncio.create_task(work), asyncio.create_task(_watch(journal))
+    try:
+        await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
+        (task if task.done() else watch).result()
+    except Cancel as asked:
+        await stop(*asked.args)
+    except asyncio.CancelledError:
+        with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
+            await stop({})
+        raise
+    finally:
+        watch.cancel()
+        task.cancel()
+
+
+async def _watch(journal: Journal) -> None:
     while True:
         await asyncio.sleep(POLL_SECONDS)
         with suppress(StoreError):  # the next append reports it

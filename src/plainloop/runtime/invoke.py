@@ -36,10 +36,13 @@ class Unwind(BaseException):
 
 
 async def invoke(
-    function: Callable[..., Any], keywords: Json, seconds: float | None
+    function: Callable[..., Any],
+    keywords: Json,
+    seconds: float | None,
+    encode: Callable[[Any], Content] = to_content,
 ) -> Content | BaseException | None:
     """What the function returned, or what it raised, or None if it ran out of time."""
-    work = asyncio.create_task(_outcome(function, keywords))
+    work = asyncio.create_task(_outcome(function, keywords, encode))
     try:
         # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
         done, _ = await asyncio.wait([work], timeout=seconds)
@@ -48,28 +51,29 @@ async def invoke(
     return work.result() if done else None
 
 
-async def _outcome(function: Callable[..., Any], keywords: Json) -> Content | BaseException:
+async def _outcome(
+    function: Callable[..., Any], keywords: Json, encode: Callable[[Any], Content]
+) -> Content | BaseException:
+    def shown(value: Any) -> Content | Unshowable:
+        try:
+            return encode(value)
+        except Exception as error:
+            return Unshowable(shorten(describe(error), 300))
+
     def call() -> Any:
         value = function(*_positional(function, keywords), **keywords)
-        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else _shown(value)
+        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else shown(value)
 
     try:
         value = call() if inspect.iscoroutinefunction(function) else await _on_thread(call)
         if inspect.isawaitable(value):
-            value = _shown(await value)
+            value = shown(await value)
         elif inspect.isasyncgen(value):
-            value = _shown([item async for item in value])
+            value = shown([item async for item in value])
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         return error
     assert isinstance(value, Content | BaseException)
     return value
-
-
-def _shown(value: Any) -> Content | Unshowable:
-    try:
-        return to_content(value)
-    except Exception as error:
-        return Unshowable(shorten(describe(error), 300))
 
 
 def describe(error: BaseException) -> str:

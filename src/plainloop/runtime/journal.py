@@ -1,39 +1,72 @@
 """One session, held for writing. Every change of state goes through `append`."""
 
 import asyncio
+import copy
 import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
-from plainloop.core.budget import deadline
-from plainloop.core.events import Record
+from plainloop.core.events import CallState, Record
 from plainloop.core.state import apply, fold
 from plainloop.core.text import Json, clean, clean_text, shorten
+from plainloop.core.values import Event
 from plainloop.errors import SessionBusy, StoreError, UsageError
 from plainloop.stores.base import LEASE_SECONDS, Lease, Store, no_session
 
 MAX_NAME = 1000  # characters in a session id, a key or a user
 
 
+Emit = Callable[[Event], None]
+
+
 class Journal:
+    """The session's own conversation, or from `inside`, a child's. All go into one list."""
+
     def __init__(
         self, store: Store, lease: Lease, user: str | None, session: str, records: list[Record]
     ) -> None:
         self.store, self.lease, self.user, self.session = store, lease, user, session
-        self.state = fold(records)
-        self.listen: Callable[[Record], None] | None = None
+        self.state = self.root = fold(records)
+        self.emit: Emit | None = None
+        self.name: str | None = None  # labels its events
+        self.path: list[str] = []
+        self.secrets: set[str] = set()  # of every model that has worked here
+        self.replied = asyncio.Event()  # wakes the children that wait for a share of the limits
+        self._above: list[tuple[Journal, CallState]] = []
         self._order = asyncio.Lock()
+
+    def inside(self, holder: CallState, place: str, name: str) -> "Journal":
+        child = copy.copy(self)
+        child.state, child.path, child.name = self.state.at([place]), [*self.path, place], name
+        child._above = [*self._above, (self, holder)]
+        return child
 
     async def append(self, kind: str, data: Json, *, sync: bool = False) -> None:
         """Store the record, and only then let the state and the listener see it."""
+        if self.path:
+            kind = f"child_{kind}" if kind in ("start", "resume", "end") else kind
+            data = {**data, "in": self.path}
         async with self._order:
-            record = Record(self.state.seq + 1, kind, time.time(), clean(data))
+            if any(above.state.run.end or holder.status for above, holder in self._above):
+                raise asyncio.CancelledError  # its parent has gone on without it
+            record = Record(self.root.seq + 1, kind, time.time(), clean(data))
             await self.store.append(self.lease, record, sync=sync)
-            apply(self.state, record)
-        if self.listen:
-            self.listen(record)
+            apply(self.root, record)
+        if self.emit and kind != "end":
+            # A copy, because the state shares the record's own values.
+            self.tell(kind, clean(record.data), record.seq)
+
+    def tell(self, kind: str, data: Any, seq: int | None = None) -> None:
+        if self.emit:
+            self.emit(Event(kind, seq, self.name, data))
+
+    def redact(self, text: str) -> str:
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            text = text.replace(secret, "[redacted]")
+        return text
 
     async def warn(self, kind: str, text: str) -> None:
         """Each kind is given once in a run."""
@@ -46,11 +79,12 @@ class Journal:
 
     def seconds_left(self, *, to_the_end: bool = False) -> float | None:
         """For ordinary work, which leaves time for a last answer, or to the limit itself."""
-        run = self.state.run
+        run, left = self.state.run, self._above[-1][0].seconds_left() if self._above else None
         if not run.limits.seconds:
-            return None
+            return left
         used = run.seconds + time.time() - self.state.time
-        return max(0.0, (run.limits.seconds if to_the_end else deadline(run)) - used)
+        own = max(0.0, (run.limits.seconds if to_the_end else run.deadline) - used)
+        return own if left is None else min(own, left)
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plainloop.core.events import CallState
 from plainloop.core.state import State
@@ -19,6 +19,7 @@ class Scope:
     result_limit: int  # in tokens
     tools: dict[str, Tool]
     inner: Inner
+    deps: Any
 
 
 current: ContextVar[Scope] = ContextVar("plainloop.scope")

@@ -30,7 +30,7 @@ class Toolbox:
     ) -> None:
         self.toolkits = list(dict.fromkeys(toolkits))
         self._limit, self._own, self._removed = limit, dict(own), set(removed)
-        self._connected = not any(kit._remote for kit in self.toolkits)
+        self.connected = not any(kit._remote for kit in self.toolkits)
         self._arrange({})
 
     def adding(self, given: Iterable[ToolLike]) -> "Toolbox":
@@ -50,7 +50,7 @@ class Toolbox:
                 names |= {name for name, tool in self._own.items() if tool in item._tools}
             else:
                 names |= {item} if isinstance(item, str) else collect([item]).keys()
-        if self._connected and (unknown := names - self.tools.keys()):
+        if self.connected and (unknown := names - self.tools.keys()):
             raise UsageError(f"This agent has no tool {unknown.pop()}.")
         own = {name: tool for name, tool in self._own.items() if name not in names}
         kits = [kit for kit in kits if kit._remote or set(kit._tools) & set(own.values())]
@@ -58,12 +58,12 @@ class Toolbox:
 
     async def connect(self) -> None:
         """Ask any servers for their tools. It is done once, so every request lists the same."""
-        if not self._connected:
+        if not self.connected:
             listed = await asyncio.gather(*(kit._offers() for kit in self.toolkits))
-            if not self._connected:
+            if not self.connected:
                 remote = named([offer for offers in listed for offer in offers], self._own)
                 self._arrange({k: tool for k, tool in remote.items() if k not in self._removed})
-                self._connected = True
+                self.connected = True
 
     def _arrange(self, remote: dict[str, Tool]) -> None:
         """Past the limit, servers' tools are held back first, and built-in ones never."""

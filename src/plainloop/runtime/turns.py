@@ -7,28 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from plainloop.core.calls import closing, public_calls, public_pending
-from plainloop.core.events import Content, Record
-from plainloop.core.state import Run
-from plainloop.core.text import Json, clean
+from plainloop.core.run import Run
+from plainloop.core.text import Json
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import ModelError, SessionBusy, UsageError
-from plainloop.providers.model import Model
 from plainloop.runtime import inbox
-from plainloop.runtime.blueprint import Blueprint
-from plainloop.runtime.driver import Driver
-from plainloop.runtime.journal import Journal, check_names, hold, new_id
+from plainloop.runtime.children import family
+from plainloop.runtime.journal import Emit, Journal, check_names, hold, new_id
+from plainloop.runtime.program import Program, check_kind, opening, perform
 from plainloop.stores.base import Store, no_session
-from plainloop.typed.content import TooLarge, is_image, to_content
-
-Input = str | bytes | list[str | bytes]
-Emit = Callable[[Event], None]
+from plainloop.typed.context import Context
 
 
 @dataclass
 class Turn:
     """One call of `run` or `resume`."""
 
-    agent: Blueprint
+    agent: Program
     store: Store
     emit: Emit | None
     user: str | None = None
@@ -36,20 +31,17 @@ class Turn:
     limits: Limits | None = None
 
     async def start(
-        self, input: Input, session: str | None, key: str | None, require: Iterable[str]
+        self, input: Any, session: str | None, key: str | None, require: Iterable[str]
     ) -> Result[Any]:
         session = new_id() if session is None else session
         check_names(session=session, key=key, user=self.user)
-        start: Json = {"run": new_id() + new_id(), "key": key, "agent": self.agent.name}
-        message = _message(input)
-        await self.agent.toolbox.connect()
-        start |= {"text": message.text, "images": message.images, "require": self._tools(require)}
+        await self.agent.connect()
+        start = opening(self.agent.name, key) | self.agent.message(input, require)
         start |= self._settings(None)
         async with self._hold_for_message(session, key) as journal:
             runs = journal.state.runs
             if same := next((run for run in runs if key is not None and run.key == key), None):
-                cut_short = not same.end or same.end.get("reason") == "model_error"
-                if cut_short and same is runs[-1]:
+                if same.was_cut_short and same is runs[-1]:
                     return await self._carry_on(journal)
                 return self._result(journal, same)
             if runs:
@@ -74,11 +66,10 @@ class Turn:
             raise
 
     async def resume(self, session: str, decisions: dict[str, Json]) -> Result[Any]:
-        await self.agent.toolbox.connect()
+        await self.agent.connect()
         if decisions:
-            self.user, waiting = await inbox.check(
-                self.store, self.agent.toolbox, self.user, session, decisions
-            )
+            caller = Context(session, self.user, self.deps, "")
+            self.user, waiting = await inbox.check(self.store, self.agent, caller, decisions)
             self._settings(waiting)  # whatever can be refused is, before the approval is spent
             if not await self.store.post(self.user or "", session, decisions):
                 raise inbox.not_pending(" or ".join(decisions))
@@ -95,32 +86,30 @@ class Turn:
 
     async def _carry_on(self, journal: Journal) -> Result[Any]:
         run = journal.state.run
-        settings, end = self._settings(run), run.end or {}
-        waiting = end and run.undecided and not await journal.inbox(list(run.undecided))
-        at_a_limit = end.get("reason") in ("steps", "tokens", "cost", "time")
+        check_kind(self.agent, run)
+        settings, status = self._settings(run), (run.end or {}).get("status")
+        waiting = status == "waiting" and run.undecided
         if (
-            end.get("status") == "done"
-            or waiting
-            or (at_a_limit and settings["limits"] == vars(run.limits))
+            status == "done"
+            or (waiting and not await journal.inbox(list(run.undecided)))
+            or run.is_at(settings["limits"])
         ):
             return self._result(journal, run)
         return await self._drive(journal, "resume", settings)
 
     def _listen_to(self, journal: Journal) -> None:
-        def journalled(record: Record) -> None:
-            if record.type != "end":
-                # A copy, because the state shares the record's own values.
-                self._tell(record.type, clean(record.data), record.seq)
+        journal.emit, journal.name = self.emit, self.agent.name
 
-        journal.listen = journalled if self.emit else None
+    async def _drive(self, journal: Journal, kind: str, record: Json) -> Result[Any]:
+        async def work() -> None:
+            await inbox.record_decisions(journal)
+            await perform(self.agent, journal, self.deps)
 
-    async def _drive(self, journal: Journal, kind: str, opening: Json) -> Result[Any]:
-        agent, listen = self.agent.for_session(journal.state), self._tell if self.emit else None
         self._listen_to(journal)
-        await journal.append(kind, opening)
+        await journal.append(kind, record)
         run = journal.state.run
         try:
-            await Driver(agent, journal, self.deps, listen).drive()
+            await inbox.until_cancelled(journal, work())
         except (ModelError, asyncio.CancelledError) as error:
             if run.end:  # listeners learn how it ended, although the caller gets an exception
                 error.result = self._result(journal, run)  # type: ignore[union-attr]
@@ -131,10 +120,10 @@ class Turn:
         """The Result of a run that has ended, which is also the last event of a stream."""
         end = run.end or {}
         try:
-            output = self.agent.output.parse(end["output"]) if "output" in end else None
+            output = self.agent.answer(end["output"]) if "output" in end else None
         except ValueError as error:
             raise UsageError(
-                f"The stored answer does not fit this agent's output type: {error}"
+                f"The stored answer does not fit today's output type: {error}"
             ) from None
         result = Result(
             end["status"],
@@ -147,12 +136,9 @@ class Turn:
             end.get("detail"),
             list(run.warnings),
         )
-        self._tell("end", result, run.end_seq)
+        self._listen_to(journal)
+        journal.tell("end", result, run.end_seq)
         return result
-
-    def _tell(self, kind: str, data: Any, seq: int | None = None) -> None:
-        if self.emit:
-            self.emit(Event(kind, seq, self.agent.name, data))
 
     def _settings(self, resumed: Run | None) -> Json:
         """Limits that were given for a run stay with it. Otherwise it follows the agent's."""
@@ -160,19 +146,10 @@ class Turn:
         limits = own or self.agent.limits
         if not isinstance(limits, Limits):
             raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
-        for model in (self.agent.model, self.agent.summary_model):
-            if limits.cost and isinstance(model, Model):
-                _ = model._rates  # an unknown price is refused before anything is stored
+        for member in family(self.agent) if limits.cost else ():
+            member.check_prices()  # before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
         return {"limits": vars(limits), "own": own is not None, **flags}
-
-    def _tools(self, names: Iterable[str]) -> list[str]:
-        names = [names] if isinstance(names, str) else list(names)
-        if unknown := [str(name) for name in names if name not in self.agent.toolbox.tools]:
-            raise UsageError(
-                f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
-            )
-        return names
 
 
 async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[Event]:
@@ -189,16 +166,3 @@ async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
-
-
-def _message(input: Input) -> Content:
-    parts = input if isinstance(input, list) else [input]
-    if not all(isinstance(p, str) or (isinstance(p, bytes) and is_image(p)) for p in parts):
-        raise UsageError("The input must be text, an image's bytes, or a list of those.")
-    try:
-        whole = to_content(*parts)
-    except TooLarge as error:
-        raise UsageError(f"The input is too large: {error}.") from None
-    if not whole.text.strip():
-        raise UsageError("The input is empty. Say what the agent should do.")
-    return whole

@@ -10,7 +10,7 @@ from plainloop.core.events import CallState, Content
 from plainloop.core.text import clip, estimate_tokens, shorten
 from plainloop.core.values import Fact
 from plainloop.errors import ModelError, UsageError
-from plainloop.inspection.timeline import call_text
+from plainloop.inspection.wording import call_text
 from plainloop.memory import profiles
 from plainloop.memory.embeddings import Embedder
 from plainloop.memory.memories import described

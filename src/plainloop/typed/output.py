@@ -11,6 +11,7 @@ from plainloop.typed.schema import tidy
 
 class Output:
     def __init__(self, kind: Any) -> None:
+        self.kind = kind
         self.schema: Json | None = None
         if kind is not str:
             from pydantic import TypeAdapter

@@ -48,11 +48,11 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
             parameter.VAR_POSITIONAL,
         ):
             continue
-        if _is_context(function, parameter):
+        if is_context(function, parameter):
             context.append(parameter.name)
             continue
         try:
-            hint = _resolve(function, parameter.annotation)
+            hint = resolve(function, parameter.annotation)
         except Exception as error:
             raise _unusable(name, parameter.name, error) from None
         # Fields get neutral names, because pydantic reserves some that a parameter can have.
@@ -111,7 +111,7 @@ def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
 
     parameters = inspect.signature(function).parameters.values()
     return Parameters(
-        schema, validate, tuple(p.name for p in parameters if _is_context(function, p))
+        schema, validate, tuple(p.name for p in parameters if is_context(function, p))
     )
 
 
@@ -138,9 +138,9 @@ def _unusable(tool: str, parameter: str, error: Exception) -> UsageError:
     )
 
 
-def _is_context(function: Any, parameter: inspect.Parameter) -> bool:
+def is_context(function: Any, parameter: inspect.Parameter) -> bool:
     try:
-        hint = _resolve(function, parameter.annotation)
+        hint = resolve(function, parameter.annotation)
     except Exception:  # Context, or the type of its deps, may be imported only for type checking
         return bool(_CONTEXT.fullmatch(str(parameter.annotation)))
     optional = typing.get_origin(hint) in (typing.Union, types.UnionType)
@@ -148,7 +148,7 @@ def _is_context(function: Any, parameter: inspect.Parameter) -> bool:
     return any((typing.get_origin(option) or option) is Context for option in options)
 
 
-def _resolve(function: Any, annotation: Any) -> Any:
+def resolve(function: Any, annotation: Any) -> Any:
     """One annotation at a time, so that a name missing elsewhere in the signature does no harm."""
     if annotation is inspect.Parameter.empty:
         return Any

@@ -1,0 +1,135 @@
+"""Flows: plain Python over steps that are recorded, so that it can stop anywhere and go on."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypedDict, Unpack, cast, overload
+
+from typing_extensions import TypeVar
+
+from plainloop.core.values import Limits
+from plainloop.errors import UsageError
+from plainloop.runnable import Runnable
+from plainloop.runtime import steps
+from plainloop.runtime.conductor import Conductor
+from plainloop.runtime.flows import FlowProgram
+from plainloop.stores import open_store
+from plainloop.typed.context import Context
+from plainloop.typed.stored import Codec, annotation
+
+T = TypeVar("T", default=Any)
+
+
+class Steps:
+    """Given to a flow's function. A step's name is unique in its run, and identifies it."""
+
+    def __init__(self, conductor: Conductor) -> None:
+        self._conductor = conductor
+
+    @property
+    def context(self) -> Context:
+        return self._conductor.context
+
+    @overload
+    async def run(
+        self,
+        name: str,
+        target: Runnable[Any, T],
+        /,
+        input: Any = "",
+        *,
+        require: Iterable[str] = (),
+        conversation: str | None = None,
+    ) -> T: ...
+    @overload
+    async def run(
+        self, name: str, target: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+    @overload
+    async def run(self, name: str, target: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    async def run(self, name: str, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The output of an agent or a flow, or the result of a function or a tool.
+
+        Steps that name the same `conversation` share its history, across the session's runs too.
+        A step that does not succeed raises StepFailed.
+        """
+
+        def make() -> steps.Step:
+            if isinstance(target, Runnable):
+                if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
+                    raise UsageError(f"Step {name!r} takes one input, require and conversation.")
+                return steps.of_program(name, target._blueprint, *args, **kwargs)
+            if inspect.iscoroutine(target):
+                target.close()
+            if not callable(target):
+                raise UsageError(
+                    f"Step {name!r} needs an agent, a flow or a function, and then its arguments: "
+                    "steps.run(name, function, argument)."
+                )
+            return steps.of_function(name, target, args, kwargs, self.context.deps)
+
+        return (await self._conductor.take(make))[1]
+
+    async def review(self, name: str, value: T) -> T:
+        """Wait for a person to approve the value or edit it. A refusal raises StepFailed."""
+        call, stored = await self._conductor.take(partial(steps.of_review, name, value))
+        return cast(T, stored) if call.edit else value
+
+    def earlier(self, name: str, target: Runnable[Any, T] | Callable[..., T]) -> T | None:
+        """What a step of this name last gave in the session's earlier runs, if any did."""
+        for run in self._conductor.state.runs[-2::-1]:
+            if (call := run.named.get(name)) and call.status == "ok":
+                if isinstance(target, Runnable):
+                    return cast(T, target._blueprint.answer(call.result.text))
+                return cast(T, steps.codec_of(target).load(call.result.text))
+        return None
+
+
+class FlowOptions(TypedDict, total=False):
+    store: str | os.PathLike[str] | None
+    limits: Limits  # on all of its steps together
+    name: str  # by default the function's
+    output: Any  # in place of the function's return annotation
+
+
+class Flow(Runnable[Any, T]):
+    """What `flow` makes. It runs, resumes and becomes a tool as an agent does."""
+
+    _blueprint: FlowProgram
+
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[T]],
+        *,
+        store: str | os.PathLike[str] | None = None,
+        limits: Limits = Limits(steps=None),
+        name: str | None = None,
+        output: Any = None,
+    ) -> None:
+        given = inspect.signature(function).parameters if callable(function) else {}
+        needed = [p for p in given.values() if p.default is p.empty]
+        if not inspect.iscoroutinefunction(function) or not given or len(needed) > 2:
+            raise UsageError("A flow is an async function of the Steps and at most one input.")
+        inputs = [annotation(function, p.annotation) for p in list(given.values())[1:2]]
+
+        def code(conductor: Conductor, input: Any) -> Awaitable[T]:
+            return function(Steps(conductor), *[input] * len(inputs))
+
+        self._blueprint = FlowProgram(
+            code,
+            Codec(inputs[0] if inputs else Any, function),
+            Codec(annotation(function) if output is None else output, function),
+            name or getattr(function, "__name__", "flow"),
+            limits,
+        )
+        self._store = open_store(store)
+
+
+@overload
+def flow(function: Callable[..., Awaitable[T]], **options: Unpack[FlowOptions]) -> Flow[T]: ...
+@overload
+def flow(**options: Unpack[FlowOptions]) -> Callable[[Callable[..., Awaitable[T]]], Flow[T]]: ...
+def flow(function: Any = None, **options: Unpack[FlowOptions]) -> Any:
+    """Make a flow of `async def name(steps: Steps, input)`."""
+    return partial(Flow, **options) if function is None else Flow(function, **options)

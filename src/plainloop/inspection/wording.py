@@ -1,0 +1,27 @@
+"""Figures, calls and times as people are shown them."""
+
+import json
+from datetime import datetime
+
+from plainloop.core.text import Json
+from plainloop.core.values import Usage
+
+
+def usage_text(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    digits = 6 if 0 < (usage.cost or 0) < 0.00005 else 4  # so that only nothing looks like nothing
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.{digits}f}"
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
+
+
+def total_text(usage: Usage, seconds: float) -> str:
+    return f"{usage.steps} step{'s' * (usage.steps != 1)} · {usage_text(usage)} · {seconds:.1f} s"
+
+
+def call_text(name: str, arguments: Json) -> str:
+    listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+    return f"{name}({', '.join(listed)})"
+
+
+def clock(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")

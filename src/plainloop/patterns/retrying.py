@@ -1,0 +1,50 @@
+"""Retry: the whole task again, with the last failure shown, until a check passes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import Any, TypeVar
+
+from plainloop import Agent, Flow, StepFailed, Steps, UsageError, flow
+
+T = TypeVar("T")
+
+Verdict = bool | str | None
+
+
+def retry(
+    agent: Agent[T],
+    check: Callable[[T], Verdict | Awaitable[Verdict]],
+    *,
+    attempts: int = 3,
+    **options: Any,
+) -> Flow[T]:
+    """An answer passes if `check` returns True or None. It says what is wrong as text, or raises.
+
+    The check is a step, so it may take long or have effects, such as running a test suite.
+    """
+    if attempts < 1:
+        raise UsageError("attempts is a number from 1 up.")
+
+    async def find_fault(answer: T) -> str:
+        verdict = await asyncio.to_thread(check, answer)
+        verdict = await verdict if isawaitable(verdict) else verdict
+        if isinstance(verdict, str):
+            return verdict
+        return "" if verdict or verdict is None else "It did not pass the check."
+
+    async def retry(steps: Steps, task: str) -> T:
+        request = task
+        for attempt in range(1, attempts + 1):
+            shown = ""
+            try:
+                answer = await steps.run(f"attempt-{attempt}", agent, request)
+                shown = f"Its answer: {answer}\n"
+                if not (fault := await steps.run(f"check-{attempt}", find_fault, answer)):
+                    return answer
+            except StepFailed as error:
+                fault = error.detail
+            request = f"{task}\n\nThe last attempt failed. {shown}What was wrong: {fault}"
+        raise StepFailed(f"attempt-{attempts}", "check", fault)
+
+    return flow(retry, output=agent.output, **options)

@@ -1,0 +1,136 @@
+"""What a user can do with an agent or a flow: run it, resume it, and make a tool of it."""
+
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from typing import Any, Generic, TypedDict, Unpack, cast
+
+from typing_extensions import TypeForm, TypeVar
+
+from plainloop.core.values import Event, Limits, Result
+from plainloop.memory.memories import Memories
+from plainloop.runtime.blocking import block_on
+from plainloop.runtime.children import Delegate, delegate
+from plainloop.runtime.inbox import cancel, decisions
+from plainloop.runtime.journal import Emit
+from plainloop.runtime.program import Program
+from plainloop.runtime.turns import Turn, events_of
+from plainloop.sessions import Sessions
+from plainloop.stores.base import Store
+from plainloop.tool import Tool
+from plainloop.typed.parameters import from_signature
+
+T = TypeVar("T")
+Input = TypeVar("Input")
+
+_TASK = {"task": "All that it needs to know. It cannot see this conversation."}
+
+
+class _Caller(TypedDict, total=False):
+    user: str | None  # session ids and keys are unique within a user
+    deps: Any  # the caller's own objects, for tools; never stored
+    limits: Limits | None  # in place of the agent's
+
+
+class _Message(_Caller, total=False):
+    session: str | None  # the conversation to add to; a new one by default
+    key: str | None  # the same key twice is the same run
+    require: Iterable[str]  # tools that must have succeeded before the run counts as done
+
+
+class _Resumption(_Caller, total=False):
+    approve: Iterable[str]  # ids from `Result.pending`
+    deny: Mapping[str, str]  # id -> the reason, which the model is told
+    edit: Mapping[str, Mapping[str, Any]]  # id -> the arguments to approve in place of the model's
+    reason: str | None  # for an approval or an edit
+    by: str | None  # who decided, for the audit log; by default the login name
+
+
+class Runnable(Generic[Input, T]):
+    _blueprint: Program
+    _store: Store
+
+    @property
+    def name(self) -> str | None:
+        return self._blueprint.name
+
+    @property
+    def sessions(self) -> Sessions:
+        """The sessions in this agent's store, to list, inspect, fork and export."""
+        return Sessions._of(self._store)
+
+    @property
+    def memories(self) -> Memories:
+        """What is remembered in this agent's store, to list, search, edit and delete."""
+        return Memories._of(self._store)
+
+    @property
+    def output(self) -> TypeForm[T]:
+        """The type of its answer."""
+        return cast(TypeForm[T], self._blueprint.output.kind)
+
+    def as_tool(
+        self, name: str, description: str, *, approval: bool | Callable[..., Any] = False
+    ) -> Tool:
+        """A tool that gives it one task, with a fresh context, inside the calling run."""
+
+        async def run(task: str) -> Any:
+            program = self._blueprint
+            output = await delegate(program, task)
+            return program.answer(output) if program.is_flow else output
+
+        parameters = from_signature(name, run, _TASK)
+        return Delegate(name, description, parameters, run, lambda: self._blueprint, approval)
+
+    async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
+        """Send a message, and work until there is an answer or a reason to stop."""
+        return await self._start(None, input, **options)
+
+    def run_sync(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
+        return block_on(self.run(input, **options))
+
+    def stream(self, input: Input, **options: Unpack[_Message]) -> AsyncGenerator[Event]:
+        """Like `run`, as events. The last is `end`, whose data is the Result."""
+        return events_of(lambda emit: self._start(emit, input, **options))
+
+    async def resume(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
+        """Record any decisions, and carry on the session's last run.
+
+        With no decisions, a run that is waiting or done is returned as it is.
+        """
+        return await self._resume(None, session, **options)
+
+    def resume_sync(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
+        return block_on(self.resume(session, **options))
+
+    async def cancel(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
+        """Stop the session's run, in whichever process it is. False if it had already ended."""
+        return await cancel(self._store, user, session, by)
+
+    def cancel_sync(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
+        return block_on(self.cancel(session, user=user, by=by))
+
+    async def _start(
+        self,
+        emit: Emit | None,
+        input: Input,
+        session: str | None = None,
+        key: str | None = None,
+        require: Iterable[str] = (),
+        **caller: Unpack[_Caller],
+    ) -> Result[T]:
+        turn = Turn(self._blueprint, self._store, emit, **caller)
+        return await turn.start(input, session, key, require)
+
+    async def _resume(
+        self,
+        emit: Emit | None,
+        session: str,
+        user: str | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+        **choices: Any,
+    ) -> Result[T]:
+        turn = Turn(self._blueprint, self._store, emit, user, deps, limits)
+        return await turn.resume(session, decisions(**choices))
+
+
+AnyRunnable = Runnable[Any, Any]

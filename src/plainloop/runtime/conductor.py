@@ -1,0 +1,218 @@
+"""One pass through a flow's code.
+
+The code runs from its top each time. A finished step returns what the journal holds, an open or new
+one is run, and one that cannot go on is parked for good. The pass is over when the code ends, or
+when nothing is left running and some step is parked.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from plainloop.core.events import CallState
+from plainloop.core.state import State
+from plainloop.core.text import Json, dumps, shorten
+from plainloop.errors import ModelError, StepFailed, UsageError
+from plainloop.runtime.calls import Calls
+from plainloop.runtime.journal import Journal, check_names
+from plainloop.runtime.scope import current
+from plainloop.runtime.steps import Step
+from plainloop.runtime.toolbox import Toolbox
+from plainloop.tool import Tool
+from plainloop.typed.content import MAX_TEXT
+from plainloop.typed.context import Context
+from plainloop.typed.parameters import explain
+
+GRACE = 1.0  # seconds for the code to reach a step that it has reached before
+_MOMENT = 0.01  # for code between two steps to run
+
+# The step that this branch of the code finished last.
+_after: ContextVar[str | None] = ContextVar("plainloop.after", default=None)
+
+
+class Conductor:
+    """With no journal it is a rehearsal, in which every step that is not finished is parked."""
+
+    def __init__(self, state: State, context: Context, journal: Journal | None) -> None:
+        self.state, self.run, self.context, self.journal = state, state.run, context, journal
+        self.tools: dict[str, Tool] = {}  # of the steps that the code has reached
+        self.ended = False  # the code itself has, with one of these two
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.limit: str | None = None  # that has stopped a step
+        self._fault: Exception | None = None
+        self._number, self._parked, self._over, self._failed_at = state.last_step, False, False, 0.0
+        self._ahead = dict(self.run.named)  # recorded, and not yet reached in this pass
+        self._conversations: set[str | None] = set()
+        self._working: set[asyncio.Task[Any]] = set()
+        self._news, self._loop = asyncio.Event(), asyncio.get_running_loop()
+        self._never: asyncio.Future[NoReturn] = self._loop.create_future()
+
+    async def conduct(self, code: Callable[[], Awaitable[Any]]) -> None:
+        task = asyncio.create_task(self._follow(code))
+        try:
+            while not await self._is_over():
+                pass
+        finally:
+            self._over = True
+            self._never.cancel()
+            for pending in (task, *self._working):
+                pending.cancel()
+        await asyncio.wait([task], timeout=GRACE)  # for its `finally` blocks
+        if self._fault:
+            raise self._fault
+        if not (self.error or self.limit) and (lost := self._lost()):
+            raise _changed(f"it no longer reaches step {lost!r}")
+
+    async def take(self, make: Callable[[], Step]) -> tuple[CallState, Any]:
+        """The step's call and value. What is wrong with the flow itself cannot be caught in it."""
+        if (scope := current.get(None)) and scope.journal is self.journal:
+            outer = scope.inner.holder.name
+            self._fault = UsageError(f"A step is inside another. Make {outer!r} a flow of its own.")
+            raise self._fault  # to park here would leave the outer one running for ever
+        try:
+            step = make()
+            call = await self._reach(step)
+            value = _load(step, call) if call and call.status == "ok" else None
+        except Exception as error:
+            self._fault, call = self._fault or error, None
+        if not (call and call.status):
+            self._parked = True
+            self._news.set()
+            await asyncio.shield(self._never)
+            raise AssertionError
+        _after.set(call.id)
+        if call.status != "ok":
+            self._failed_at = self._loop.time()
+            raise _failure(call)
+        return call, value
+
+    async def _follow(self, code: Callable[[], Awaitable[Any]]) -> None:
+        _after.set(None)
+        try:
+            self.value = await code()
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            self.error = None if self._over else error
+        self.ended = not self._over
+        self._news.set()
+
+    async def _is_over(self) -> bool:
+        """Steps that are under way may finish, unless nothing more can be recorded."""
+        if self._fault and not isinstance(self._fault, ModelError | UsageError):
+            return True
+        if not self._working and self._is_stopping:
+            return True
+        self._news.clear()
+        patience = None if self._working or not self.journal else self.journal.seconds_left()
+        if self._parked and not self._working:
+            patience = GRACE if self._lost() else _MOMENT
+            for _ in range(20):  # on a busy loop, a moment can be a single turn
+                await asyncio.sleep(0)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), patience)
+        if not (self._news.is_set() or self._parked):
+            self.limit = "time"
+        return not self._news.is_set()
+
+    @property
+    def _is_stopping(self) -> bool:
+        return bool(self.ended or self._fault or self.limit or self._over)
+
+    def _lost(self) -> str | None:
+        return next((name for name, call in self._ahead.items() if not call.status), None)
+
+    async def _reach(self, step: Step) -> CallState | None:
+        self._check(step)
+        self.tools[step.name] = step.tool
+        self._news.set()
+        if (call := self._ahead.pop(step.name, None)) and not step.matches(call):
+            was = call.step and f"{call.step['what']} with {shorten(dumps(call.proposed), 200)}"
+            now = f"{step.what} with {shorten(dumps(step.arguments), 200)}"
+            raise _changed(f"step {step.name!r} was {was}, and is now {now}")
+        if call and call.status:
+            return call
+        self._conversations.add(step.conversation)
+        # A task of its own, so that no cancel in the code leaves an effect unrecorded.
+        self._working.add(task := asyncio.create_task(self._perform(step, call)))
+        task.add_done_callback(self._working.discard)
+        task.add_done_callback(lambda _: self._news.set())
+        return await asyncio.shield(task)
+
+    def _check(self, step: Step) -> None:
+        check_names(**{"A step's name": step.name, "conversation": step.conversation})
+        if not step.name:
+            raise UsageError("Give each step a name, as in steps.run('draft', writer, topic).")
+        if step.name in self.tools:
+            raise UsageError(
+                f"This flow has two steps named {step.name!r}. Give each its own name: "
+                "in a loop, add the number of the round."
+            )
+        if step.conversation and step.conversation in self._conversations:
+            raise UsageError(f"Two steps are in conversation {step.conversation!r} at once.")
+
+    async def _perform(self, step: Step, call: CallState | None) -> CallState | None:
+        try:
+            if not call:
+                await self._wait_for_turn(step)
+            if self._is_stopping or not (journal := self.journal):
+                return None
+            if not call:
+                self._number += 1
+                record: Json = {
+                    "id": f"step{self._number:05}",
+                    "name": step.name,
+                    "what": step.what,
+                }
+                record |= {"arguments": step.arguments, "after": _after.get()}
+                await journal.append("step", record)
+                call = self.run.named[step.name]
+            toolbox = Toolbox(None, {step.name: step.tool})
+            await Calls(journal, toolbox, self.context.deps, lambda: MAX_TEXT).run([call])
+        except Exception as error:
+            self._fault = self._fault or error
+            return None
+        if call.status:
+            self._conversations.discard(step.conversation)
+        elif not self.run.waits_in(call):
+            end = call.child and call.child.end
+            self.limit = end["reason"] if end and "shared" in end else "time"
+        return call
+
+    async def _wait_for_turn(self, new: Step) -> None:
+        """A new step may not take the place of one that this branch went on to before."""
+        late = self._loop.time() + GRACE
+        while old := next(
+            (c for c in self._ahead.values() if c.step and c.step["after"] == _after.get()), None
+        ):
+            if self._loop.time() > late:
+                raise _changed(f"it now reaches step {new.name!r} where it reached {old.name!r}")
+            await asyncio.sleep(_MOMENT)
+        # Nor may it follow a failure that is still on its way to ending the flow.
+        if self._loop.time() < self._failed_at + _MOMENT:
+            await asyncio.sleep(2 * _MOMENT)
+
+
+def _load(step: Step, call: CallState) -> Any:
+    try:
+        return step.load(call.result.text)
+    except ValueError as error:
+        cause = explain(error).rstrip(".")
+        raise _changed(
+            f"the value of step {step.name!r} no longer fits its type ({cause})"
+        ) from None
+
+
+def _failure(call: CallState) -> StepFailed:
+    end = call.child and call.child.end
+    reason = end["reason"] if end and call.status == "error" else call.status
+    detail = (call.denial["reason"] or "") if call.denial else call.result.text
+    return StepFailed(call.name, str(reason), detail)
+
+
+def _changed(how: str) -> UsageError:
+    return UsageError(
+        f"The flow has changed since this run began: {how}. Put its code back, or start a new run. "
+        "Whatever can differ from one pass to the next, such as the time, belongs inside a step."
+    )

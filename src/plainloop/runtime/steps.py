@@ -1,0 +1,149 @@
+"""A flow's steps. Each is made into a tool, so it is gated, recorded and resumed as calls are."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from plainloop.core.events import CallState, Content
+from plainloop.core.text import Json, dumps
+from plainloop.errors import UsageError
+from plainloop.runtime.children import Delegate, delegate
+from plainloop.runtime.program import Program
+from plainloop.tool import ReadyTool, Tool
+from plainloop.typed.content import is_image, to_content
+from plainloop.typed.parameters import Parameters, is_context, underlying
+from plainloop.typed.stored import Codec, annotation, kind_of, sketch
+
+
+@dataclass
+class Step:
+    name: str
+    what: str  # its target, by which changed code is noticed
+    arguments: Json
+    tool: Tool
+    load: Callable[[str], Any]
+    conversation: str | None = None
+
+    def __post_init__(self) -> None:
+        self.tool.name = self.name
+
+    def matches(self, call: CallState) -> bool:
+        return (
+            bool(call.step and call.step["what"] == self.what) and call.proposed == self.arguments
+        )
+
+
+def of_program(
+    name: str,
+    program: Program,
+    input: Any = "",
+    require: Iterable[str] = (),
+    conversation: str | None = None,
+) -> Step:
+    parts = input if isinstance(input, list) else [input]
+    has_image = any(isinstance(part, bytes) and is_image(part) for part in parts)
+    if not (program.is_flow or isinstance(input, str) or has_image):
+        input = dumps(sketch(input))  # so one stage's typed output can be the next one's task
+    arguments = {"input": to_content(*parts).text if has_image else sketch(input)}
+    work = partial(delegate, program, input, require, conversation)
+    made = Delegate("step", "", _fixed(arguments), work, lambda: program)
+    what = f"{'flow' if program.is_flow else 'agent'} {program.name or ''}".strip()
+    return Step(name, what, arguments, made, program.answer, conversation)
+
+
+def of_function(name: str, target: Callable[..., Any], args: Any, kwargs: Json, deps: Any) -> Step:
+    function = target.function if isinstance(target, Tool) else target
+    try:
+        named, context = _bind(function, args, kwargs)
+    except TypeError as error:
+        raise UsageError(
+            f"Step {name!r} gives its function the wrong arguments: {error}."
+        ) from None
+    arguments = sketch(named, hidden=deps)
+    if isinstance(target, Tool):  # it keeps its own checks, gate and timeout
+        made, what = copy.copy(target), f"tool {target.name}"
+    else:
+        source = underlying(function)
+        what = f"function {getattr(source, '__name__', type(source).__name__)}"
+        made = _plain(function, args, kwargs, _fixed(arguments, context))
+    if not made._power:  # plainloop's own tools give text
+        made._encode = partial(_encode, codec_of(target))
+    return Step(name, what, arguments, made, codec_of(target).load)
+
+
+def of_review(name: str, value: Any) -> Step:
+    codec = Codec(kind_of(value))
+    try:
+        codec.dump(value)
+    except ValueError:
+        raise UsageError(
+            f"Review {name!r} cannot show a {type(value).__name__}. "
+            "Give it JSON values, or a type that pydantic validates."
+        ) from None
+    arguments = {"value": sketch(value)}
+
+    def validate(given: Json) -> Json:
+        if given.keys() != {"value"}:
+            raise ValueError('a review is edited as {"value": ...}.')
+        if given == arguments:
+            return {"value": value}
+        return {"value": codec.parse(dumps(given["value"]))}
+
+    parameters = Parameters({"properties": {"value": {}}}, validate, ())
+    made = ReadyTool("step", "", parameters, lambda value: value, idempotent=True, approval=True)
+    made._encode = partial(_encode, codec)
+    return Step(name, "review", arguments, made, codec.load)
+
+
+def codec_of(target: Callable[..., Any]) -> Codec:
+    if isinstance(target, Tool) and target._power:
+        return Codec(str)
+    function = target.function if isinstance(target, Tool) else target
+    return Codec(annotation(function), function)
+
+
+def _encode(codec: Codec, value: Any) -> Content:
+    return Content(codec.dump(value))
+
+
+def _plain(function: Callable[..., Any], args: Any, kwargs: Json, parameters: Parameters) -> Tool:
+    names = list(inspect.signature(function).parameters) if parameters.context else []
+
+    def call(**context: Any) -> Any:
+        given = list(args)
+        for name in parameters.context:  # one in front of the other arguments takes its place
+            if names.index(name) < len(given):
+                given.insert(names.index(name), context.pop(name))
+        return function(*given, **kwargs, **context)
+
+    async def call_async(**context: Any) -> Any:
+        return await call(**context)
+
+    chosen = call_async if inspect.iscoroutinefunction(function) else call
+    return ReadyTool("step", "", parameters, chosen, timeout=None)
+
+
+def _bind(function: Callable[..., Any], args: Any, kwargs: Json) -> tuple[Json, tuple[str, ...]]:
+    """The arguments by name, and the parameters that take the Context."""
+    with suppress(ValueError):  # some built-in functions have no signature
+        signature = inspect.signature(function)
+        every = signature.parameters.values()
+        context = tuple(p.name for p in every if is_context(function, p) and p.name not in kwargs)
+        rest = [p for p in every if p.name not in context]
+        named = signature.replace(parameters=rest).bind(*args, **kwargs).arguments
+        more: Json = next((named.pop(p.name, {}) for p in rest if p.kind is p.VAR_KEYWORD), {})
+        return named | more, context
+    return {"args": args, **kwargs}, ()
+
+
+def _fixed(arguments: Json, context: tuple[str, ...] = ()) -> Parameters:
+    def validate(given: Json) -> Json:
+        if given != arguments:
+            raise ValueError("this step takes them from the flow's code, so they cannot be edited.")
+        return {}
+
+    return Parameters({"properties": {}}, validate, context)

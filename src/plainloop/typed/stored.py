@@ -1,0 +1,144 @@
+"""A flow's values as text for the journal, and back again."""
+
+import builtins
+import dataclasses
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
+from functools import lru_cache, reduce
+from operator import or_
+from typing import Any
+
+from plainloop.core.text import Json, clean_text, dumps
+from plainloop.typed.content import MAX_TEXT
+from plainloop.typed.parameters import explain, resolve, underlying
+
+_PLAIN = type(None), bool, int, float, str, list, dict
+_NAMED = re.compile(r"(\w+) (.*)", re.DOTALL)
+_SKETCH_DEPTH = 50
+
+
+class Codec:
+    """Text is stored as it is, and any other type as JSON.
+
+    With no type given, a value of a class is stored after the class's name. That is looked up
+    among the names that the function can see, so a journal never causes an import.
+    """
+
+    def __init__(self, kind: Any, function: Callable[..., Any] | None = None) -> None:
+        self.kind, self._function = kind, function
+
+    def dump(self, value: Any) -> str:
+        """Raises ValueError unless `load` will give the value back."""
+        try:
+            text = self._dump(value)
+            restored = self.load(text)
+        except Exception as error:
+            if self.kind is not Any:
+                raise ValueError(f"it does not fit its annotation: {explain(error)}") from None
+            text, restored = "", None
+        if self.kind is Any and not (text and restored == value):
+            raise ValueError(
+                f"this {type(value).__name__} would not come back from JSON as it is. Annotate "
+                "the return type, with one that pydantic validates"
+            )
+        if len(text) > MAX_TEXT:
+            raise ValueError(f"it is over the limit of {MAX_TEXT:,} characters")
+        return text
+
+    def _dump(self, value: Any) -> str:
+        if self.kind is str:
+            return clean_text(_adapter(str).validate_python(value))
+        named = self.kind is Any and type(value) not in _PLAIN
+        adapter = _adapter(type(value) if named else self.kind)
+        text: str = adapter.dump_json(value, round_trip=True, warnings=False).decode()
+        return f"{type(value).__name__} {text}" if named else text
+
+    def load(self, text: str) -> Any:
+        if (kind := self.kind) is str:
+            return text
+        if named := _NAMED.fullmatch(text):
+            kind, text = self._find(named[1]) if kind is Any else kind, named[2]
+        return Codec(kind).parse(text)
+
+    def parse(self, json: str) -> Any:
+        return _adapter(self.kind).validate_json(json, by_name=True)
+
+    def _find(self, name: str) -> type:
+        function = underlying(self._function)
+        cells = getattr(function, "__closure__", None) or ()
+        seen = [*vars(builtins).values(), *getattr(function, "__globals__", {}).values()]
+        for cell in cells:
+            with suppress(ValueError):  # a name that is not bound yet
+                seen.append(cell.cell_contents)
+        for candidate in [*seen, function][::-1]:
+            if isinstance(candidate, type) and candidate.__name__ == name:
+                return candidate
+        raise ValueError(f"its class {name} is not in sight")
+
+
+def _adapter(kind: Any) -> Any:
+    try:
+        return _cached_adapter(kind)
+    except TypeError:  # a type with unhashable metadata
+        return _cached_adapter.__wrapped__(kind)
+
+
+@lru_cache(256)
+def _cached_adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def annotation(function: Callable[..., Any], written: Any = ...) -> Any:
+    """What the function returns, or a parameter's annotation, as a type. Any if there is none."""
+    with suppress(Exception):  # a name that only a type checker can see, or a built-in
+        if isinstance(underlying(function), type) and written is ...:
+            return underlying(function)
+        written = inspect.signature(function).return_annotation if written is ... else written
+        return resolve(function, written)
+    return Any
+
+
+def kind_of(value: Any) -> Any:
+    """The type that an edit of this value must have."""
+    kind: Any = type(value)
+    if kind not in (list, set, tuple, dict):
+        return kind
+    kinds = dict.fromkeys(map(kind_of, value.values() if kind is dict else value))
+    if kinds.keys() <= set(_PLAIN):  # inside plain JSON, a person may put any JSON
+        return kind
+    item = reduce(or_, kinds)
+    return kind[(Any, item) if kind is dict else (item, ...) if kind is tuple else item]
+
+
+def sketch(value: Any, hidden: Any = None, depth: int = _SKETCH_DEPTH) -> Any:
+    """An argument as JSON that is the same in every process. An object is only named."""
+    from pydantic_core import to_jsonable_python
+
+    def name(value: Any) -> str:
+        return f"<{type(value).__name__}>"
+
+    def inner(value: Any) -> Any:
+        return sketch(value, hidden, depth - 1)
+
+    if value is None or type(value) in (bool, int, float, str):
+        infinite = isinstance(value, float) and not math.isfinite(value)
+        return clean_text(str(value)) if infinite or isinstance(value, str) else value
+    if value is hidden or isinstance(value, Iterator) or not depth:
+        return name(value)
+    if isinstance(value, Mapping):
+        return {str(inner(key)): inner(item) for key, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(inner, value), key=dumps)
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if hasattr(type(value), "model_dump"):
+        return inner(value.model_dump())
+    if dataclasses.is_dataclass(type(value)):
+        fields: Json = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        return inner(fields)
+    return inner(to_jsonable_python(value, fallback=name, bytes_mode="base64"))

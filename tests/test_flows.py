@@ -1,0 +1,570 @@
+"""Plain Python over durable steps."""
+
+import asyncio
+import datetime
+import json
+import threading
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel, Field
+from support.replies import use
+from support.samples import add, collect, statuses
+from support.server import Raw
+from support.shop import effects, log, note, refund
+from support.teams import cast, turn
+
+from plainloop import (
+    Agent,
+    Context,
+    Limits,
+    ModelError,
+    NotPending,
+    StepFailed,
+    Steps,
+    UsageError,
+    flow,
+    tool,
+)
+from plainloop.runtime import conductor
+from plainloop.tools import calculate
+
+
+class Outline(BaseModel):
+    parts: list[str]
+
+
+class Aliased(BaseModel):
+    full_name: str = Field(alias="fullName")
+
+
+@dataclass
+class Point:
+    x: int
+    when: datetime.date
+
+
+@pytest.fixture(autouse=True)
+def short_grace(monkeypatch):
+    monkeypatch.setattr(conductor, "GRACE", 0.3)
+
+
+async def approve_all(runner, result):
+    return await runner.resume(result.session, approve=[item.id for item in result.pending])
+
+
+def one_step(target, *args, **kwargs):
+    """A flow that passes a review after the step, so that the step's value is restored."""
+    seen = []
+
+    @flow
+    async def single(steps: Steps):
+        seen.append(await steps.run("step", target, *args, **kwargs))
+        await steps.review("pause", None)
+
+    return single, seen
+
+
+async def test_plan_review_and_parallel_steps_across_a_restart(provider, store):
+    def make():
+        planner = Agent(provider.model(), instructions="[planner]", output=Outline)
+        writer = Agent(provider.model(), instructions="[writer]")
+
+        @flow(store=store)
+        async def report(steps: Steps, topic: str) -> str:
+            plan = await steps.review("check", await steps.run("plan", planner, topic))
+            parts = (steps.run(f"part-{i}", writer, part) for i, part in enumerate(plan.parts))
+            return " ".join(await asyncio.gather(*parts))
+
+        return report
+
+    together = asyncio.Barrier(3)
+
+    async def write(request):
+        await asyncio.wait_for(together.wait(), 10)
+        return request.messages[-1]["content"].upper()
+
+    provider.script(otherwise=cast(planner='{"parts": ["a"]}', writer=write))
+    (pending,) = (await make().run("Tides", session="s")).pending
+    assert (pending.name, pending.agent) == ("check", "report")
+    assert pending.arguments == {"value": {"parts": ["a"]}}
+    for bad in ({"value": {"parts": 3}}, {"parts": ["b"]}):
+        with pytest.raises(UsageError, match="still waits"):
+            await make().resume("s", edit={pending.id: bad})
+    result = await make().resume("s", edit={pending.id: {"value": Outline(parts=[*"xyz"])}})
+    assert (result.output, result.usage.steps, len(provider.requests)) == ("X Y Z", 4, 4)
+    assert [call.name for call in result.calls] == ["plan", "check", "part-0", "part-1", "part-2"]
+    assert await make().resume("s") == result
+
+
+def points() -> dict[int, list[Point]]:
+    return {1: [Point(1, datetime.date(2026, 1, 2))]}
+
+
+async def money() -> tuple[Decimal, set[str]]:
+    return Decimal("1.10"), {"a"}
+
+
+def text() -> str:
+    return 'Point {"x": "中文"}\n'
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        points,
+        money,
+        text,
+        lambda: None,
+        lambda: "null",
+        lambda: "a b",
+        lambda: {"a": [1, 2.5, True]},
+        lambda: (1, "a"),
+        lambda: Outline(parts=["a"]),
+        lambda: Aliased(fullName="Ana"),
+        lambda: Point(1, datetime.date(2026, 1, 2)),
+    ],
+)
+async def test_a_value_comes_back_with_its_type(function):
+    expected = await function() if function is money else function()
+    single, seen = one_step(function)
+    assert (await approve_all(single, await single.run(""))).status == "done"
+    assert len(seen) > 1 and all(repr(value) == repr(expected) for value in seen)
+
+
+def wrong() -> int:
+    return "many"
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [(object, "Annotate|annotation"), (lambda: {1: 2}, "Annotate"), (wrong, "valid integer")],
+)
+async def test_a_value_that_would_not_come_back_fails_its_step_at_once(function, cause):
+    result = await one_step(function)[0].run("")
+    assert result.status == "failed" and any(word in result.detail for word in cause.split("|"))
+
+
+@pytest.mark.parametrize(
+    ("value", "edit", "expected"),
+    [
+        ("a", "b", "b"),
+        ({"n": 1}, {"n": "two"}, {"n": "two"}),
+        ([Outline(parts=[])], [{"parts": ["a"]}], [Outline(parts=["a"])]),
+        (Aliased(fullName="A"), {"full_name": "B"}, Aliased(fullName="B")),
+        (datetime.date(2026, 1, 1), "2027-02-03", datetime.date(2027, 2, 3)),
+    ],
+)
+async def test_an_edited_review_has_the_type_of_the_value(value, edit, expected):
+    seen = []
+
+    @flow
+    async def check(steps):
+        seen.append(await steps.review("check", value))
+
+    waiting = await check.run("")
+    await check.resume(waiting.session, edit={waiting.pending[0].id: {"value": edit}})
+    assert seen == [expected]
+
+
+async def test_a_loop_goes_round_until_a_review_passes():
+    @flow
+    async def drafts(steps, topic):
+        for round in range(9):
+            await steps.run(f"draft-{round}", log, topic)
+            try:
+                return await steps.review(f"review-{round}", topic)
+            except StepFailed as refusal:
+                assert refusal.reason == "denied"
+                topic = refusal.detail
+
+    result = await drafts.run("first")
+    for reason in ("second", "third"):
+        result = await drafts.resume(result.session, deny={result.pending[0].id: reason})
+    assert (await approve_all(drafts, result)).output == "third"
+    assert effects() == ["log first", "log second", "log third"]
+
+
+async def test_one_branch_goes_on_while_another_waits():
+    async def slow(name):
+        await asyncio.sleep(0.1)
+        note(name)
+
+    @flow
+    async def branches(steps):
+        async def branch(name):
+            if name != "free":
+                await steps.review(f"ask-{name}", name)
+            await steps.run(f"{name}-1", slow, f"{name}-1")
+            await steps.run(f"{name}-2", slow, f"{name}-2")
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for name in ("a", "b", "free"):
+                    group.create_task(branch(name))
+        finally:
+            await steps.run("tidy", note, "tidy")
+
+    result = await branches.run("")
+    first, second = result.pending
+    assert effects() == ["free-1", "free-2"]
+    result = await branches.resume(result.session, approve=[second.id])
+    assert result.pending == [first] and effects()[2:] == ["b-1", "b-2"]
+    assert (await approve_all(branches, result)).status == "done"
+    assert effects()[4:] == ["a-1", "a-2", "tidy"]
+
+
+@pytest.mark.parametrize("option", [None, "plain", "idempotent", "read_only"])
+async def test_an_interrupted_function_waits_for_a_person_unless_it_is_safe(option):
+    began = asyncio.Event()
+
+    async def charge(context: Context, amount: int) -> int:
+        note(context.idempotency_key)
+        if not began.is_set():
+            began.set()
+            await asyncio.sleep(30)
+        return amount
+
+    target = (
+        charge if option is None else tool(charge, **{option: True} if option != "plain" else {})
+    )
+
+    @flow
+    async def pay(steps):
+        return await steps.run("charge", target, 5)
+
+    running = asyncio.create_task(pay.run("", session="s"))
+    await began.wait()
+    await pay.cancel("s")
+    assert (await running).status == "cancelled"
+    result = await pay.resume("s")
+    if option in (None, "plain"):
+        (pending,) = result.pending
+        assert pending.in_doubt and pending.arguments == {"amount": 5} and len(effects()) == 1
+        result = await approve_all(pay, result)
+    assert result.output == 5 and len(effects()) == 2 and len(set(effects())) == 1
+
+
+async def test_a_tool_keeps_its_gate_and_its_checks_as_a_step():
+    single, seen = one_step(refund, "Ana", amount=9)
+    (pending,) = (await single.run("", session="s", user="u")).pending
+    assert pending.arguments == {"to": "Ana", "amount": 9} and effects() == []
+    await single.resume("s", edit={pending.id: {"to": "Ana", "amount": 3}})
+    assert effects() == ["refund Ana 3 u"] and seen == ["refunded"]
+    assert "valid integer" in (await one_step(add, "x", 1)[0].run("")).detail
+    single, seen = one_step(calculate, "6 * 7")
+    await single.run("")
+    assert seen == ["42"]
+
+
+async def test_a_failure_ends_the_flow_and_resuming_tries_that_step_again():
+    broken = True
+
+    def send():
+        if broken:
+            raise OSError("The line is down")
+        note("sent")
+
+    async def slow():
+        await asyncio.sleep(0.1)
+        note("slow")
+
+    @flow
+    async def job(steps):
+        await asyncio.gather(steps.run("send", send), steps.run("slow", slow))
+
+    result = await job.run("")
+    assert (result.status, result.reason) == ("failed", "step") and "line is down" in result.detail
+    assert statuses(result) == ["error", "ok"]
+    broken = False
+    result = await job.resume(result.session)
+    assert result.pending[0].in_doubt  # it may have done part of its work
+    assert (await approve_all(job, result)).status == "done" and effects() == ["slow", "sent"]
+
+
+async def test_a_failure_that_was_made_up_for_stands():
+    @tool(idempotent=True)
+    def book():
+        note("book")
+        raise OSError
+
+    @flow
+    async def trip(steps):
+        try:
+            await steps.run("book", book)
+        except StepFailed:
+            await steps.run("undo", note, "undo")
+            raise
+
+    await trip.run("", session="s")
+    assert (await trip.resume("s")).reason == "step" and effects() == ["book", "undo"]
+
+
+async def test_an_agent_that_failed_is_carried_on_and_not_begun_again(provider):
+    provider.script(use("log", text="a"), "x", "y", "z", "7")
+    single, seen = one_step(Agent(provider.model(), tools=[log], output=int), "Count")
+    assert "(output)" in (await single.run("", session="s")).detail
+    await single.resume("s")
+    assert seen == [7] and effects() == ["log a"]
+
+
+async def test_a_fault_in_the_code_fails_the_run_and_a_fix_carries_it_on(store):
+    def make(divisor):
+        async def job(steps):
+            await steps.run("once", note, "once")
+            return 6 // divisor
+
+        return flow(job, store=store)
+
+    result = await make(0).run("", session="s")
+    assert result.reason == "error" and result.detail.startswith("ZeroDivisionError")
+    assert "(job, line" in result.detail
+    assert (await make(2).resume("s")).output == 3 and effects() == ["once"]
+
+
+async def test_a_provider_failure_cannot_be_caught_and_lets_other_steps_finish(provider):
+    async def slow():
+        await asyncio.sleep(0.2)
+        return "slow"
+
+    @flow
+    async def job(steps):
+        asked = steps.run("ask", Agent(provider.model(retries=0)), "Hi")
+        return await asyncio.gather(asked, steps.run("slow", slow), return_exceptions=True)
+
+    provider.script(Raw("Down", 503), "Hello")
+    with pytest.raises(ModelError):
+        await job.run("", session="s")
+    assert (await job.resume("s")).output == ["Hello", "slow"]
+
+
+async def twice(steps):
+    for _ in range(2):
+        try:
+            await steps.run("a", int)
+        except Exception:
+            continue
+
+
+async def nested(steps):
+    async def outer():
+        await steps.review("inner", 1)
+
+    await steps.run("outer", outer)
+
+
+async def shared_at_once(steps):
+    child = flow(lambda_flow)
+    await asyncio.gather(*(steps.run(name, child, conversation="c") for name in "ab"))
+
+
+async def lambda_flow(steps):
+    await steps.review("r", 1)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (twice, "two steps named 'a'"),
+        (nested, "inside another"),
+        (shared_at_once, "at once"),
+        (lambda steps: steps.run("a", asyncio.sleep(0)), "function, and then its arguments"),
+        (lambda steps: steps.run("a", note), "wrong arguments"),
+        (lambda steps: steps.run(7, int), "name must be"),
+        (lambda steps: steps.run("a", Agent("local"), "x", "y"), "one input"),
+        (lambda steps: steps.review("a", threading.Lock()), "cannot show"),
+    ],
+)
+async def test_a_mistake_in_a_flow_gets_a_clear_error(code, cause):
+    @flow
+    async def job(steps):
+        await code(steps)
+
+    with pytest.raises(UsageError, match=cause):
+        await job.run("")
+    assert job.sessions.list()[0].status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"first": "other"}, "step 'other' where it reached 'first'"),
+        ({"review": "other"}, "step 'other' where it reached 'review'"),
+        ({"review": None}, "step 'act' where it reached 'review'"),
+        ({"review": None, "act": None}, "no longer reaches step 'review'"),
+        ({"target": str}, "was function int"),
+        ({"argument": "2"}, 'is now function int with .*"2"'),
+        ({"scale": 2}, "step 'review' was review"),
+    ],
+)
+async def test_code_that_changed_under_a_waiting_flow_spends_no_approval(store, change, cause):
+    def make(first="first", target=int, argument="1", review="review", scale=1, act="act"):
+        async def job(steps):
+            value = await steps.run(first, target, argument)
+            if review:
+                await steps.review(review, value * scale)
+            if act:
+                await steps.run(act, note, "acted")
+
+        return flow(job, store=store)
+
+    waiting = await make().run("")
+    with pytest.raises(UsageError, match=f"has changed.*{cause}"):
+        await approve_all(make(**change), waiting)
+    assert effects() == []
+    assert (await approve_all(make(), waiting)).status == "done" and effects() == ["acted"]
+
+
+async def test_a_limit_on_parallel_steps_and_a_wait_in_the_code_survive_a_resume():
+    @flow
+    async def job(steps):
+        limit = asyncio.Semaphore(2)
+
+        async def one(n):
+            async with limit:
+                await asyncio.sleep(0.02 * (n % 2))
+                return await steps.review(f"review-{n}", await steps.run(f"square-{n}", pow, n, 2))
+
+        return await asyncio.gather(*map(one, range(6)))
+
+    result = await job.run("")
+    while result.pending:
+        result = await approve_all(job, result)
+    assert result.output == [0, 1, 4, 9, 16, 25]
+
+
+@pytest.mark.parametrize("limit", [{"steps": 7}, {"tokens": 3000}])
+async def test_a_flow_stops_at_its_budget_and_goes_on_with_a_higher_one(provider, limit):
+    provider.script(otherwise=lambda r: use("add", a=turn(r), b=0) if turn(r) < 3 else "Done")
+    worker = Agent(provider.model(max_tokens=100), tools=[add])
+
+    @flow
+    async def inner(steps, n: int):
+        return await steps.run("work", worker, f"Task {n}")
+
+    @flow(limits=Limits(**limit))
+    async def job(steps):
+        return await asyncio.gather(*(steps.run(f"part-{n}", inner, n) for n in range(5)))
+
+    result, ((name, bound),) = await job.run("", session="s"), limit.items()
+    spent = {"steps": result.usage.steps, "tokens": result.usage.input_tokens}
+    assert (result.status, result.reason) == ("stopped", name) and 0 < spent[name] <= bound
+    assert await job.resume("s") == result
+    result = await job.resume("s", limits=Limits())
+    assert result.output == ["Done"] * 5 and len(provider.requests) == 20
+
+
+@pytest.mark.parametrize("where", ["agent", "tool", "code"])
+async def test_a_flow_stops_when_its_time_is_up(provider, where):
+    wait = 30
+
+    async def slow(*_):
+        await asyncio.sleep(wait)
+        return "Done"
+
+    provider.script(otherwise=slow)
+
+    @flow(limits=Limits(seconds=0.3))
+    async def job(steps):
+        if where == "code":
+            return await slow()
+        if where == "tool":
+            return await steps.run("slow", tool(slow, read_only=True))
+        return await steps.run("slow", Agent(provider.model()), "Go")
+
+    assert (await job.run("", session="s")).reason == "time"
+    wait = 0
+    assert (await job.resume("s", limits=Limits())).output == "Done"
+
+
+async def test_a_flow_is_a_tool_and_its_review_reaches_the_top(provider):
+    @flow
+    async def order(steps, outline: Outline) -> Outline:
+        return await steps.review("check", outline)
+
+    agent = Agent(provider.model(), tools=[order.as_tool("order", "Order parts.")])
+    provider.script(use("order", task="Nuts"), use("order", task='{"parts": ["a"]}'), "Done.")
+    (pending,) = (await agent.run("Go", session="s")).pending
+    with pytest.raises(UsageError, match="still waits"):
+        await agent.resume("s", edit={pending.id: {"value": 1}})
+    result = await agent.resume("s", edit={pending.id: {"value": {"parts": ["b"]}}})
+    assert pending.agent == "order" and statuses(result) == ["error", "ok"]
+    assert result.calls[1].result.startswith('{"parts": ["b"]}\n[It made 1 step')
+
+
+async def test_a_flow_streams_has_keys_and_never_stores_its_deps(provider):
+    @dataclass
+    class Deps:
+        password: str
+
+    @flow
+    async def job(steps, text: str):
+        await steps.run("use", lambda deps: len(deps.password), steps.context.deps)
+        return await steps.run("ask", Agent(provider.model()), text)
+
+    provider.script("Hello.")
+    events = await collect(job.stream("Hi", key="k", deps=Deps("hunter2")))
+    assert {event.agent for event in events if event.type == "text"} == {"ask"}
+    result = events[-1].data
+    assert events[-1].agent == "job" and await job.run("Hi", key="k") == result
+    assert "hunter2" not in json.dumps(job.sessions.records(result.session))
+
+
+async def test_copies_of_a_flow_inherit_its_finished_steps_and_no_approval(provider, tmp_path):
+    clerk = Agent(provider.model(), tools=[refund])
+
+    @flow
+    async def job(steps):
+        await steps.run("first", note, "first")
+        await steps.run("second", note, "second")
+        return await asyncio.gather(steps.review("check", 1), steps.run("pay", clerk, "Pay"))
+
+    provider.script(otherwise=lambda r: "Over." if turn(r) else use("refund", to="Ana"))
+    waiting = await job.run("", session="s")
+    (path := tmp_path / "s.jsonl").write_text(job.sessions.export("s"))
+    for copy in (job.sessions.fork("s"), job.sessions.import_file(path, to="t")):
+        with pytest.raises(NotPending):
+            await job.resume(copy, approve=[waiting.pending[0].id])
+        assert (await approve_all(job, await job.resume(copy))).output == [1, "Over."]
+    assert effects() == ["first", "second"]
+    await job.resume(job.sessions.fork("s", step=1))
+    assert effects() == ["first", "second", "second"]
+    with pytest.raises(UsageError, match="cannot be replayed"):
+        job.sessions.replay("s", job)
+
+
+async def test_a_run_is_carried_on_only_by_its_own_kind(provider, store):
+    waiting = await flow(lambda_flow, store=store).run("")
+    with pytest.raises(UsageError, match="begun by a flow"):
+        await approve_all(Agent(provider.model(), store=store), waiting)
+
+
+@pytest.mark.parametrize("function", [lambda steps: 1, "app.db", lambda: 1])
+def test_a_flow_must_be_an_async_function(function):
+    with pytest.raises(UsageError, match="async function"):
+        flow(function)
+
+
+async def test_the_tree_shows_each_cost_and_keeps_names_as_text(provider):
+    model = provider.model(price={"input": 0, "output": 1000})
+    boss = Agent(model, tools=[Agent(model, name="clerk").as_tool("ask", "")], name="boss")
+
+    @flow
+    async def job(steps):
+        await steps.run("lead", boss, "Go")
+        await steps.review('"]; <b>\nclick', 1)
+
+    provider.script(use("ask", task="Hi"), "Hello.", "Done.")
+    await job.run("", session="s")
+    lines = job.sessions.tree("s").split("\n")
+    assert [line.split(" · ")[:2] for line in lines] == [
+        ["job", "waiting"],
+        ["├─ lead (boss)", "done"],
+        ["│  └─ ask (clerk)", "done"],
+        ['└─ "]; <b> click (review)', "waiting"],
+    ]
+    assert "$0.0600" in lines[0] and "$0.0600" in lines[1] and "$0.0200" in lines[2]
+    assert lines[2] in job.sessions.show("s")
+    diagram = job.sessions.tree("s", mermaid=True)
+    assert "n2 --> n3" in diagram and 'n4["#34;#93;#59; #60;b#62; click' in diagram
