@@ -231,3 +231,44 @@ def test_long_lists_are_cut_and_say_so(files, folder):
         Path(folder, f"{number}.txt").write_text("same")
     for listed in (ran(files, "list_files"), ran(files, "search_files", text="same")):
         assert "There are more" in listed.result and listed.result.count("\n") <= 200
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("src/**/*.py", "xyz"),
+        ("src/**", "xyz"),
+        ("**/a/**/*.py", "yz"),
+        ("src/**/b/z.py", "z"),
+        ("src/*.py", "x"),
+        ("**", "wxyz"),
+    ],
+)
+def test_two_stars_stand_for_any_number_of_folders(files, folder, pattern, names):
+    (folder / "src/a/b").mkdir(parents=True)
+    for path in ("w.py", "src/x.py", "src/a/y.py", "src/a/b/z.py"):
+        (folder / path).write_text("same")
+    found = ran(files, "search_files", text="same", pattern=pattern).result
+    assert "".join(re.findall(r"(\w)\.py", found)) == names
+
+
+def test_a_search_that_could_never_match_says_why(files):
+    assert "no braces" in ran(files, "search_files", text="one", pattern="*.{md,txt}").result
+    assert "one line" in ran(files, "search_files", text="one\ntwo").result
+
+
+def test_a_search_finds_text_that_only_looks_the_same(files, folder):
+    (folder / "a").write_text(line := "The\xa0cafe\u0301 shuts")
+    for text in ("the café", line):
+        assert ran(files, "search_files", text=text).result == f"a:1: {line}"
+
+
+def test_a_folder_s_name_does_not_become_a_file(files, folder):
+    assert ran(files, "write_file", path="new/", content="").status == "error"
+    assert not (folder / "new").exists()
+
+
+def test_a_diff_has_no_line_that_the_file_lacks(folder):
+    files = Workspace(folder, write=True, approval=True)
+    agent = agent_calling([files], call("write_file", path="a", content="x\ny\n"))
+    assert agent.run_sync("Go").pending[0].preview.endswith("@@ -0,0 +1,2 @@\n+x\n+y")

@@ -5,9 +5,10 @@ import os
 import re
 import threading
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TextIO
 
 from plainloop.core.text import head
@@ -114,9 +115,10 @@ class Workspace(Toolkit):
             path: Only in this file, or under this folder.
             pattern: Only in files named like this, with * for anything.
         """
-        if not text.strip() or len(text) > 1000:
-            raise Failure("Give a few words to search for.")
-        wanted, deadline = re.compile(re.escape(text), re.I), time.monotonic() + _SEARCH_SECONDS
+        if not text.strip() or len(text) > 1000 or "\n" in text.removesuffix("\n"):
+            raise Failure("Give a few words to search for, from one line.")
+        wanted = re.compile(re.escape(_as_it_looks(text)), re.I)
+        deadline = time.monotonic() + _SEARCH_SECONDS
         lines, unread = list[str](), 0
         for found in filter(Path.is_file, self._under(path, pattern)):
             try:
@@ -135,9 +137,11 @@ class Workspace(Toolkit):
     def _under(self, path: str, pattern: str) -> Iterator[Path]:
         if not (start := self._folder.find(path)).exists():
             raise Failure(f"There is no file or folder {path}.")
-        pattern = pattern.lower().removeprefix("**/")
+        if re.search(r"\{[^{},]*,", pattern):
+            raise Failure("Give one pattern at a time, with no braces.")
+        pattern = pattern.lower() + "/*" * pattern.endswith("**")
         for found in self._folder.walk(start) if start.is_dir() else [start]:
-            if pattern in ("", ".") or Path(self._folder.name(found).lower()).match(pattern):
+            if _is_like(PurePath(self._folder.name(found).lower()), pattern):
                 yield found
 
     def _write_file(self, path: str, content: str) -> str:
@@ -186,6 +190,8 @@ class Workspace(Toolkit):
 
     def _writable(self, path: str) -> Path:
         found = self._folder.find(path)
+        if path.endswith("/"):
+            raise Failure("Give a file's name. Folders are made as needed.")
         if ".git" in self._folder.name(found).lower().split("/"):  # git runs what is written there
             raise Failure("Nothing in .git can be changed.")
         if found.exists() and not os.access(found, os.W_OK):
@@ -197,6 +203,19 @@ class Workspace(Toolkit):
             if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
                 raise Failure(f"A file of over {MAX_TEXT:,} characters cannot be changed.")
         return text
+
+
+def _is_like(path: PurePath, pattern: str) -> bool:
+    """`match` alone takes ** for exactly one folder, and not for any number of them."""
+    above, _, below = pattern.rpartition("**/")
+    if (depth := len(PurePath(below).parts)) and not path.match(below):
+        return False
+    return not above or any(_is_like(folder, above) for folder in path.parents[max(0, depth - 1) :])
+
+
+def _as_it_looks(text: str) -> str:
+    """Pasted text has no-break spaces and separate accents, which nobody types in a search."""
+    return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", text))
 
 
 def _pieces(file: TextIO) -> Iterator[tuple[int, int, str]]:
@@ -213,9 +232,11 @@ def _matches(file: TextIO, wanted: re.Pattern[str], deadline: float) -> Iterator
         if time.monotonic() > deadline:
             raise TimeoutError
         text = text[-1000:] + piece if column else piece  # a match can span two pieces
-        if number != shown and (match := wanted.search(text)):
+        if number != shown and (match := wanted.search(plain := _as_it_looks(text))):
             shown = number
-            yield number, text[max(0, match.start() - 100) : match.end() + 150].strip()
+            # A short line is given as it stands, so that it can be copied into an edit.
+            part = plain[max(0, match.start() - 100) : match.end() + 150]
+            yield number, (text if part == plain else part).strip()
 
 
 def _ending_like(model: str, text: str) -> str:
@@ -226,6 +247,8 @@ def _ending_like(model: str, text: str) -> str:
 
 def _diff(name: str, before: str, after: str) -> str:
     old, new = (_LINE_END.split(text) if text else [] for text in (before, after))
+    if not any(old[-1:] + new[-1:]):  # the last line's end does not begin another
+        old, new = old[:-1], new[:-1]
     same = max(0, len(os.path.commonprefix([old, new])) - 3)  # noqa: RUF071
     ends = [lines[:same:-1] for lines in (old, new)]
     rest = max(0, len(os.path.commonprefix(ends)) - 3)  # noqa: RUF071
