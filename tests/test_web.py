@@ -168,3 +168,60 @@ def test_ddgs_is_the_default(monkeypatch):
     monkeypatch.setattr(DDGS, "_search_sync", search)
     found = ran(search_web, "search_web", query="a").result
     assert json.loads(found) == [{"title": "a", "url": "u", "snippet": "text"}]
+
+
+def fetched(body, kind, **headers):
+    async def handle(http):
+        return web.Response(body=body, headers={"Content-Type": kind, **headers})
+
+    with Server(handle) as server:
+        return ran(Web(allow=["127.0.0.1"]), "fetch_url", url=server.url).result
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "start"),
+    [
+        ("<p>café 中文".encode() + b"\xff", "text/html; charset=utf-8", "café 中文"),
+        (("<p> " + "中" * 700_000).encode(), "text/html", "中中"),
+        ('<meta charset="gb2312"><p>镕'.encode("gbk"), "text/html", "镕"),
+        ("<p>“é”".encode("cp1252"), "text/html; charset=ISO-8859-1", "“é”"),
+        ("<p>中文".encode("utf-16"), "text/html", "中文"),
+        ("é,b".encode("utf-8-sig"), "text/csv; charset=utf-8", "é,b"),
+        ("é".encode(), "text/plain; charset=utf8mb4", "é"),
+    ],
+    ids=["bad byte", "cut", "gb2312", "latin-1", "utf-16", "bom", "unknown"],
+)
+def test_text_is_read_as_a_browser_would(body, kind, start):
+    assert fetched(body, kind).startswith(start)
+
+
+def test_a_page_keeps_its_base_address_and_the_blank_lines_in_its_code():
+    page = fetched(b'<base href="/docs/"><a href="x">link</a><pre>a\n\n\nb</pre>', "text/html")
+    assert "/docs/x)" in page and "a\n\n\nb" in page
+
+
+def test_what_cannot_be_read_is_named():
+    word = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+    assert "not a page" in fetched(b"PK\3\4", word)
+    assert fetched(b"<feed/>", "application/atom+xml") == "<feed/>"
+    assert "JavaScript" in fetched(b"<script>draw()</script><div></div>", "text/html")
+
+
+def test_a_long_header_is_no_obstacle():
+    assert fetched(b"ok", "text/plain", Link="a" * 20_000) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        ("<html>Log in", "did not answer as SearXNG"),
+        ('{"results": [], "unresponsive_engines": [["one", "CAPTCHA"]]}', "CAPTCHA"),
+    ],
+)
+def test_a_search_that_failed_is_not_one_with_no_results(answer, words):
+    async def handle(http):
+        return web.Response(text=answer)
+
+    with Server(handle) as server:
+        found = ran(Web(search=server.url), "search_web", query="a")
+    assert found.status == "error" and words in found.result

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from plainloop.connections import pool, proxy_for
-from plainloop.core.text import shorten
+from plainloop.core.text import dumps, shorten
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure, on_thread
@@ -102,7 +102,14 @@ async def _searxng(address: str, query: str) -> Any:
         if response.status != 200:
             hint = " Its settings must list json under search.formats." * (response.status == 403)
             raise Failure(f"SearXNG answered {response.status}.{hint}")
-        return (await response.json(content_type=None))["results"]
+        try:
+            found = await response.json(content_type=None)
+            results = found["results"]
+        except (ValueError, KeyError, TypeError):
+            raise Failure("The search address did not answer as SearXNG does.") from None
+    if not results and (down := found.get("unresponsive_engines")):
+        raise Failure(f"No results, but these engines failed: {shorten(dumps(down), 300)}")
+    return results
 
 
 search_web, fetch_url = Web()
