@@ -140,3 +140,18 @@ def test_the_result_says_how_far_it_got(mailbox):
 
 def test_without_settings_nobody_is_asked_and_the_cause_is_named():
     assert "PLAINLOOP_SMTP_HOST" in ran(send_email, "send_email", **LETTER).result
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"sender": "Shop, Inc <me@shop.test>"}, {"sender": "me@"}, {"port": "x"}, {"security": "ssl"}],
+    ids=str,
+)
+def test_a_bad_setting_is_named_before_anyone_is_asked(mailbox, setting):
+    refused = ran(Email(**setting), "send_email", **LETTER)
+    assert f"Email's {next(iter(setting))} is" in refused.result and not mailbox
+
+
+def test_a_sender_can_have_a_name(mailbox):
+    ran(Email(sender='"商店, Inc" <me@shop.test>', approval=False), "send_email", **LETTER)
+    assert mailbox[0]["From"].addresses[0].display_name == "商店, Inc"

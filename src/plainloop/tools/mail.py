@@ -91,10 +91,14 @@ class Email(Toolkit):
     def _message(self, to: str, subject: str, body: str) -> tuple["EmailMessage", list[str]]:
         from email.message import EmailMessage
         from email.policy import SMTP
+        from email.utils import parseaddr
 
         sender = self._setting("sender") or self._setting("username") or ""
         if not self._setting("host") or "@" not in sender:
             raise UsageError("Email is not set up: it needs PLAINLOOP_SMTP_HOST and a sender.")
+        if not _ADDRESS.fullmatch(parseaddr(sender)[1]):
+            raise UsageError(f'Email\'s sender is like "Shop, Inc" <a@shop.com>, not {sender!r}.')
+        self._server()  # nobody is asked to approve what cannot be sent
         recipients = [part.strip(" ") for part in re.split("[,;，；]", to) if part.strip(" ")]
         if not 0 < len(recipients) <= MAX_RECIPIENTS or not all(
             map(_ADDRESS.fullmatch, recipients)
@@ -113,14 +117,20 @@ class Email(Toolkit):
         message.set_content(body)
         return message, recipients
 
+    def _server(self) -> tuple[str, int, str]:
+        port = (self._setting("port") or "587").strip()
+        if not (port.isdecimal() and int(port) < 2**16):
+            raise UsageError(f"Email's port is a number such as 587, not {port!r}.")
+        security = (self._setting("security") or ("tls" if port == "465" else "starttls")).lower()
+        if security not in ("starttls", "tls", "none"):
+            raise UsageError(f"Email's security is starttls, tls or none, not {security!r}.")
+        return self._setting("host") or "", int(port), security
+
     def _connect(self) -> "SMTP":
         import smtplib
         import ssl
 
-        host, port = self._setting("host") or "", int(self._setting("port") or 587)
-        security = (self._setting("security") or ("tls" if port == 465 else "starttls")).lower()
-        if security not in ("starttls", "tls", "none"):
-            raise UsageError(f"Email's security is starttls, tls or none, not {security!r}.")
+        host, port, security = self._server()
         checking, smtp = ssl.create_default_context(), None
         try:
             if security == "tls":
