@@ -157,3 +157,9 @@ def test_the_home_folder_is_refused(folder, monkeypatch):
     for path in (folder, folder.parent):
         with pytest.raises(UsageError, match="your home"):
             Shell(path)
+
+
+def test_localhost_has_a_name_with_no_network(folder):
+    need("bwrap", "bubblewrap")
+    found = ran(Shell(folder, approval=False), "run_shell", command="getent hosts localhost")
+    assert found.status == "ok" and "localhost" in found.result

@@ -11,8 +11,8 @@ from plainloop.tools.folder import Folder, store_files
 
 _SYSTEM = "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"
 # Not all of /etc, which holds passwords and keys.
-_SETTINGS = "alternatives", "ld.so.cache", "localtime", "passwd", "group", "nsswitch.conf"
-_NETWORK = "hosts", "resolv.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust/extracted"
+_SETTINGS = "alternatives", "ld.so.cache", "localtime", "passwd", "group", "nsswitch.conf", "hosts"
+_NETWORK = "resolv.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust/extracted"
 _SCRATCH = 512 * 2**20  # bytes in /tmp, which is memory
 
 
