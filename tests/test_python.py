@@ -281,3 +281,9 @@ def test_defined_tools_cannot_call_one_another_without_end():
 def test_a_run_that_is_out_of_time_stops_its_code():
     agent = agent_calling([Python()], code("while True: pass"), limits=Limits(seconds=0.5))
     assert agent.run_sync("Go").reason == "time"
+
+
+def test_a_definition_that_tries_itself_out_is_not_told_that_a_tool_is_missing(pay, paid):
+    source = "def twice(n: int):\n    return pay(2 * n)\nprint(twice(1))"
+    agent = agent_calling([Python(), pay], call("define_tool", code=source))
+    assert "Only define it" in agent.run_sync("Go").calls[0].result and not paid

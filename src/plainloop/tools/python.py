@@ -80,7 +80,12 @@ class Python(Toolkit):
             raise Failure(f"A conversation can have only {MAX_DEFINED} tools of its own.")
         if not name.isascii() or len(name) > 64 or self._make(dumps(record))._fault:
             raise Failure("Name it in at most 64 ASCII letters, and give it simple types.")
-        await self._sandbox({}).evaluate(code, {})  # so that a fault in it shows now
+        try:
+            await self._sandbox({}).evaluate(code, {})  # so that a fault in it shows now
+        except Failure as error:
+            if any(f"NameError: name {tool!r}" in str(error) for tool in taken):
+                raise Failure("Only define it here. It can use tools once it is called.") from None
+            raise
         await run.journal.append("tool", record)
         return f"{name} is now one of your tools."
 
