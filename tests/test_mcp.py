@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from support.hands import (
     ROOT,
     agent_calling,
@@ -23,6 +24,7 @@ from support.hands import (
 )
 from support.replies import use
 from support.samples import PNG, statuses
+from support.server import Server
 
 from plainloop import Agent, PlainloopError, UsageError
 from plainloop.testing import call
@@ -279,6 +281,8 @@ def test_a_file_loads_as_editors_save_it(data):
         (b"[]", 'no "mcpServers"'),
         (CONFIG.replace('["b", 1]', '"b"').encode(), "must be a list"),
         (CONFIG.replace('"b"', '"${UNSET_NAME}"').encode(), "UNSET_NAME is not set"),
+        (CONFIG.replace('"b"', '"${input:api-key}"').encode(), "only an editor"),
+        (CONFIG.replace('"args"', '"disabled": "true", "args"').encode(), "no quotes"),
         (CONFIG.replace("command", "run").encode(), 'needs a "command"'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -287,3 +291,47 @@ def test_a_bad_file_names_the_cause(data, cause):
     Path("mcp.json").write_bytes(data)
     with pytest.raises(UsageError, match=cause):
         MCP("mcp.json")
+
+
+def test_a_default_also_stands_in_for_an_empty_variable(monkeypatch):
+    monkeypatch.setenv("EMPTY", "")
+    Path("mcp.json").write_text(CONFIG.replace('"b"', '"${EMPTY:-b}${EMPTY}"'))
+    assert read_file("mcp.json", trust=False)[0].command == ["a", "b", "1"]
+
+
+def test_a_server_can_start_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("notes").mkdir()
+    with MCP(ODD, cwd="~/notes") as server:
+        assert ran(server, "search").status == "ok" and Path("notes/odd.calls").exists()
+
+
+def test_a_key_that_was_not_found_is_named():
+    with pytest.raises(UsageError, match="A_TOKEN must be text"):
+        MCP(ODD, env={"A_TOKEN": None})
+
+
+@pytest.mark.parametrize("broken", ["HALF", "BYTE"])
+def test_an_answer_with_a_broken_character_still_arrives(broken):
+    with MCP(ODD, timeout=5) as server:
+        assert ran(server, "give", result={"content": [text(f"😀 {broken}")]}).result == "😀 �"
+
+
+def test_an_answer_that_is_not_valid_is_named_and_the_server_is_kept():
+    with MCP([*ODD, word := marker()]) as server:
+        list(server)
+        before = running(word)
+        given = ran(server, "give", result={"rows": 3})
+        assert given.status == "unknown" and "not valid MCP" in given.result
+        assert "'rows': 3" in given.result
+        assert ran(server, "search").status == "ok" and running(word) == before
+
+
+@pytest.mark.parametrize("status", [401, 404, 503])
+def test_an_http_server_s_refusal_has_its_status(status):
+    async def refuse(http):
+        return web.Response(status=status)
+
+    with Server(refuse) as site, MCP(site.url) as server:  # noqa: SIM117
+        with pytest.raises(PlainloopError, match=f"HTTP {status}"):
+            list(server)

@@ -42,4 +42,6 @@ for line in sys.stdin:
     if "id" in (request := json.loads(line)):
         found = answer(request["method"], request.get("params") or {})
         body = {"result": found} if found else {"error": {"code": -32601, "message": "Unknown"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+        data = json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}).encode()
+        sys.stdout.buffer.write(data.replace(b"HALF", rb"\ud83d").replace(b"BYTE", b"\xe9") + b"\n")
+        sys.stdout.flush()

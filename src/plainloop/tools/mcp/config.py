@@ -62,6 +62,8 @@ def read_file(path: str | os.PathLike[str], *, trust: bool) -> list[Place]:
     for name, entry in servers.items():
         try:
             given = _lowered(entry)
+            if any(isinstance(given.get(key), str) for key in ("disabled", "enabled")):
+                raise ValueError('"disabled" and "enabled" are true or false, with no quotes')
             if given.get("disabled") is not True and given.get("enabled") is not False:
                 places.append(_place(name, given, trust))
         except ValueError as error:
@@ -100,8 +102,10 @@ def _text(value: Any) -> str:
     def fill(match: re.Match[str]) -> str:
         if (found := os.environ.get(match[1], match[2])) is None:
             raise ValueError(f"the variable {match[1]} is not set")
-        return found
+        return found or match[2] or ""
 
     if isinstance(value, dict | list | None):
         raise ValueError("it has a list, an object or null where text belongs")
+    if "${input:" in str(value):
+        raise ValueError("only an editor can fill in ${input:...}, so use a variable, as ${NAME}")
     return _VARIABLE.sub(fill, value if isinstance(value, str) else json.dumps(value))

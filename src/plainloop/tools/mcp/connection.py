@@ -1,13 +1,14 @@
 """One server's connection. It lives on the background loop, so any task or loop can close it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import CallToolResult, Tool
+from pydantic import ValidationError
 
 from plainloop.core.text import Json, shorten
 from plainloop.runtime.invoke import Failure, describe
@@ -51,11 +52,13 @@ class Connection:
             if again:
                 return await self.call(name, arguments, again=False)
             raise self._failure("refused the call", "it forgot the session") from None
+        except ValidationError as error:  # the server is still there, with whatever it holds
+            what = "gave an answer that is not valid MCP, and the call may have taken effect"
+            raise Failure(self._failure(what, _invalid(error)).content, "unknown") from None
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-                raise self._failure(
-                    "refused the call", f"{error.message} {error.data or ''}"
-                ) from None
+                words = filter(None, [link.refusal, error.message, error.data])
+                raise self._failure("refused the call", " ".join(map(str, words))) from None
             link.lose(cause := link.cause(error))
             what = "was lost during the call, which may have taken effect"
             raise Failure(self._failure(what, cause).content, "unknown") from None
@@ -83,6 +86,11 @@ class Connection:
         return Failure(f"The MCP server {self.place.label} {what}: {cause}.")
 
 
+def _invalid(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}, in {first['input']}"
+
+
 async def _as_the_standard_says(response: Any) -> None:
     """Many servers answer 400, and not 404, for a session that they do not know."""
     in_doubt = response.status_code == 400 and "mcp-session-id" in response.request.headers
@@ -96,14 +104,21 @@ class _Link:
     def __init__(self) -> None:
         self.ready: asyncio.Future[Client] = asyncio.Future()
         self.lost: asyncio.Future[str] = asyncio.Future()
+        self.refusal = ""  # the status of the last request, if that was an error
         self._starting: asyncio.Timeout | None = None
+
+    async def note(self, response: Any) -> None:
+        """The SDK has the same words for a wrong key as for a server that is down."""
+        if response.request.method == "POST":
+            status = f"HTTP {response.status_code} {response.reason_phrase}."
+            self.refusal = status if response.is_error else ""
 
     async def own(self, place: Place) -> None:
         """The SDK's client must be entered and left by one task, which is this one."""
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(0 if self.lost.done() else None) as self._starting:
-                    client = Client(_transport(place, self.lose), validate_tool_results=False)
+                    client = Client(_transport(place, self), validate_tool_results=False)
                     self.ready.set_result(await stack.enter_async_context(client))
                 await asyncio.shield(self.lost)
         except Exception as error:
@@ -118,6 +133,8 @@ class _Link:
     def cause(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, MCPError) and self.refusal:
+            return f"{self.refusal} {error.message}"
         silent = isinstance(error, TimeoutError) and f"it did not answer in {START_SECONDS} s"
         return self.lost.result() if self.lost.done() else silent or describe(error)
 
@@ -133,10 +150,10 @@ class _Link:
 
 
 @asynccontextmanager
-async def _transport(place: Place, lost: Callable[[str], None]) -> AsyncIterator[Any]:
+async def _transport(place: Place, link: _Link) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
         if place.command:
-            yield await stack.enter_async_context(stdio(place, lost))
+            yield await stack.enter_async_context(stdio(place, link.lose))
         elif place.sse:
             from mcp.client.sse import sse_client
 
@@ -149,7 +166,7 @@ async def _transport(place: Place, lost: Callable[[str], None]) -> AsyncIterator
 
             http = httpx2.AsyncClient(
                 headers=place.headers,
-                event_hooks={"response": [_as_the_standard_says]},
+                event_hooks={"response": [link.note, _as_the_standard_says]},
                 timeout=httpx2.Timeout(30, read=None),  # each tool has a timeout of its own
                 mounts=None if proxy_for(place.url) else {"all://": httpx2.AsyncHTTPTransport()},
             )

@@ -5,6 +5,7 @@ by itself, and does not say why a server stopped.
 """
 
 import asyncio
+import json
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable
@@ -16,6 +17,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from plainloop.core.text import clean
 from plainloop.tools.mcp.config import Place
 from plainloop.tools.processes import exited, process_tree
 
@@ -28,14 +30,17 @@ async def stdio(place: Place, lost: Callable[[str], None]) -> AsyncIterator[Any]
     env, pipe, said = get_default_environment() | dict(place.env), asyncio.subprocess.PIPE, b""
     program, *arguments = place.command
     program = shutil.which(os.path.expanduser(program), path=env.get("PATH")) or program  # noqa: ASYNC240
+    cwd = place.cwd and os.path.expanduser(place.cwd)  # noqa: ASYNC240
     arrive, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, leave = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read(output: asyncio.StreamReader) -> None:
         with suppress(ValueError):
             while line := await output.readline():
-                with suppress(ValueError):  # servers also print banners and logs here
-                    message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                with suppress(ValueError, RecursionError):  # servers also print logs here
+                    # An answer dropped for half an emoji would leave its call waiting.
+                    data = clean(json.loads(line.decode(errors="replace"), strict=False))
+                    message = jsonrpc_message_adapter.validate_python(data, by_name=False)
                     await arrive.send(SessionMessage(message))
             await asyncio.sleep(1)  # if it is exiting, `watch` has more to say
             return lost("it closed its output")
@@ -62,7 +67,7 @@ async def stdio(place: Place, lost: Callable[[str], None]) -> AsyncIterator[Any]
 
     pipes = {"stdin": pipe, "stdout": pipe, "stderr": pipe, "limit": MAX_MESSAGE}
     with arrive, incoming, outgoing, leave:
-        async with process_tree([program, *arguments], env, cwd=place.cwd, **pipes) as process:
+        async with process_tree([program, *arguments], env, cwd=cwd, **pipes) as process:
             assert process.stdin and process.stdout and process.stderr
             jobs = read(process.stdout), write(process.stdin), listen(process.stderr), watch()
             tasks = [asyncio.create_task(job) for job in jobs]

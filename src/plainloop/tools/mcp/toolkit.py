@@ -52,6 +52,9 @@ class MCP(Toolkit):
     ) -> None:
         if not importlib.util.find_spec("mcp"):
             raise UsageError("MCP needs an extra: pip install 'plainloop[mcp]'")
+        for key, value in {**(env or {}), **(headers or {})}.items():
+            if not isinstance(value, str):
+                raise UsageError(f"The value of {key} must be text, not {type(value).__name__}.")
         url = server if isinstance(server, str) and re.match("https?://", server, re.I) else ""
         command = list(map(os.fspath, server)) if isinstance(server, list | tuple) else []
         if url or command:
