@@ -114,3 +114,8 @@ async def test_the_official_client_reaches_it_over_http(served):
         async with Client(f"http://127.0.0.1:{port}/mcp") as client:
             result = await client.call_tool("ask_agent", {"task": "6 times 7"})
     assert result.content[0].text == "42" and not result.is_error
+
+
+def test_the_mcp_flag_says_that_it_takes_a_file(cli, served):
+    done = cli("tools", "--mcp", "npx some-server")
+    assert done.returncode == 2 and "--mcp takes the path" in done.stderr

@@ -1,5 +1,6 @@
 """The toolkits that flags turn on."""
 
+import os
 from collections.abc import Container, Iterator
 
 from plainloop.core.text import Json
@@ -28,4 +29,6 @@ def toolkits(flags: Json, own: Container[str]) -> Iterator[ToolLike]:
     if on("python"):
         yield Python()
     if "mcp" in flags:
+        if not (flags["mcp"].lower().endswith(".json") or os.path.isfile(flags["mcp"])):
+            raise UsageError("--mcp takes the path of a JSON file, which lists commands and URLs.")
         yield MCP(flags["mcp"], approval=confirm)
