@@ -1,4 +1,4 @@
-"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall]."""
+"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall] [children]."""
 
 import compileall
 import statistics
@@ -76,6 +76,13 @@ def recall(url):
         print(f"| {label} | {median:.1f} ms | {slowest:.1f} ms | {median / small[2 * row]:.1f}x |")
 
 
+def children(url):
+    print("\n| Children with a 500 ms model | 1 | 100 | Ratio |\n|---|---|---|---|")
+    for label, kind in (("Steps of a flow", "flow"), ("Calls of an agent", "agent")):
+        one, many = measure("children.py", url, kind)
+        print(f"| {label} | {one * 1000:.0f} ms | {many * 1000:.0f} ms | {many / one:.2f}x |")
+
+
 def main():
     compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
@@ -83,7 +90,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, storage, context, recall):
+            for part in (speed, storage, context, recall, children):
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

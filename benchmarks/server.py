@@ -1,8 +1,10 @@
 """A scripted Chat Completions model. Asked "steps=N", it makes N-1 calls and then answers.
 
 Asked "check" as well, it then reads back the result of step 3, and answers with what it found.
+Asked "children=N", it delegates N tasks at once. Asked "slowly", it takes 500 ms for each reply.
 """
 
+import asyncio
 import json
 import re
 import socket
@@ -19,6 +21,13 @@ def use(number, name, **arguments):
 def reply(body):
     if b"Write the summary now" in body[-1000:]:
         return {"content": "Pages were read, one by one. " * 20}, "stop"
+    if many := re.search(rb"children=(\d+)", body):
+        if b'"tool_call_id"' in body:
+            return {"content": f"{body.count(b'Read 0 pages.')} answered."}, "stop"
+        calls = [use(n, "ask", task=f"steps=1 slowly {n}")[0] for n in range(int(many[1]))]
+        return {
+            "tool_calls": [c["tool_calls"][0] | {"index": n} for n, c in enumerate(calls)]
+        }, "stop"
     steps = int(re.search(rb"steps=(\d+)", body)[1])
     latest = re.match(rb': ?"call_(\d+)', body.rpartition(b'"tool_call_id"')[2])
     made = int(latest[1]) + 1 if latest else 0
@@ -39,6 +48,8 @@ def count_tokens(body):
 
 async def complete(request):
     body = await request.read()
+    if b"slowly" in body[:5000] and b"children=" not in body[:5000]:
+        await asyncio.sleep(0.5)
     delta, reason = reply(body)
     usage = {"prompt_tokens": count_tokens(body), "completion_tokens": 20}
     chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": reason}], "usage": usage})
@@ -48,6 +59,6 @@ async def complete(request):
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**28)
     app.router.add_post("/chat/completions", complete)
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    web.run_app(app, sock=listener, print=None)
+    web.run_app(app, sock=listener, print=None, backlog=4096)

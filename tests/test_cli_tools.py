@@ -119,3 +119,20 @@ async def test_the_official_client_reaches_it_over_http(served):
 def test_the_mcp_flag_says_that_it_takes_a_file(cli, served):
     done = cli("tools", "--mcp", "npx some-server")
     assert done.returncode == 2 and "--mcp takes the path" in done.stderr
+
+
+def test_a_call_that_is_approved_from_elsewhere_acts_in_the_first_folder(cli, served, monkeypatch):
+    for folder in ("notes", "other/notes"):
+        Path(folder).mkdir(parents=True)
+    servers = {"files": {"command": str(npm_server("filesystem")), "args": ["notes"]}}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    served.script(use("write_file", path="a.txt", content="Hi"), "Written.")
+    waiting = json.loads(cli("run", "Write", "--mcp", "mcp.json", "--confirm", "--json").stdout)
+    monkeypatch.chdir("other")
+    assert cli("approve", waiting["pending"][0]["id"]).returncode == 0
+    assert os.listdir("notes") == [] and os.listdir("../notes") == ["a.txt"]
+
+
+def test_serving_on_a_port_that_is_taken_is_a_failure(cli, served):
+    done = cli("mcp", "--port", served.url.rpartition(":")[2])
+    assert done.returncode == 1 and "in use" in done.stderr

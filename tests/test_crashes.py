@@ -1,44 +1,28 @@
-"""Runs that are cut at every position of their journal, and processes that are killed."""
+"""Runs that are cut before every commit, and processes that are killed."""
 
 import asyncio
-import multiprocessing
-import os
 import random
-import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support import crashes
+from support.kills import cut_before, run_and_kill
 from support.server import SPECS
-from support.shop import effects
 
 from plainloop import ModelError, Sessions
-from plainloop.stores.sqlite import SQLiteStore
 
 FAULTS = ["effect twice", "result lost", "invalid request"]
 
 
-class Crash(Exception):
-    pass
-
-
-async def simulate(provider, monkeypatch, seed, then):
-    """Cut one run before each append in turn, and return the faults found and the cuts made."""
+async def simulate(provider, seed, then):
+    """Cut one run before each commit in turn, and return the faults found and the cuts made."""
     provider.script(otherwise=crashes.plan(seed, steps=3))
-    append, faults, spec = SQLiteStore.append, set(), list(SPECS.values())[seed % 3]
+    faults, spec = set(), list(SPECS.values())[seed % 3]
     for position in range(1, 999):
         Path("effects.log").write_text("")
         session, store = f"{then}{position}", "cuts.db"
-
-        async def dying(self, lease, record, *, sync, position=position):
-            if record.seq >= position:
-                raise Crash
-            await append(self, lease, record, sync=sync)
-
-        with monkeypatch.context() as patch, suppress(Crash):
-            patch.setattr(SQLiteStore, "append", dying)
+        with cut_before(position):
             await crashes.finish(
                 crashes.make_agent(provider.url, spec, store), session, opening="Go"
             )
@@ -58,28 +42,19 @@ async def simulate(provider, monkeypatch, seed, then):
 
 @pytest.mark.parametrize("then", ["resume", "message"])
 @pytest.mark.parametrize("seed", range(6))
-async def test_a_run_cut_at_any_position_carries_on_safely(provider, monkeypatch, seed, then):
-    faults, cuts = await simulate(provider, monkeypatch, seed, then)
-    assert faults == set() and cuts > 25
+async def test_a_run_cut_at_any_position_carries_on_safely(provider, seed, then):
+    faults, cuts = await simulate(provider, seed, then)
+    assert faults == set() and cuts > 15
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 async def test_the_simulation_fails_when_a_guarantee_is_taken_out(provider, monkeypatch, fault):
     crashes.take_out(fault, monkeypatch.setattr)
-    faults, _ = await simulate(
-        provider, monkeypatch, 0, "message" if fault == "invalid request" else "resume"
-    )
+    faults, _ = await simulate(provider, 0, "message" if fault == "invalid request" else "resume")
     assert fault in faults
 
 
-@pytest.fixture(autouse=True)
-def importable(monkeypatch):
-    """The fork server does not inherit `sys.path`."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
-
-
-def worker(folder, url, spec, session, opening, fault, started):
-    os.chdir(folder)
+def worker(started, url, spec, session, opening, fault):
     crashes.take_out(fault, setattr)
     agent = crashes.make_agent(url, spec, "kills.db", pause=0.006)
     started.send(True)
@@ -89,9 +64,6 @@ def worker(folder, url, spec, session, opening, fault, started):
 
 def kill_repeatedly(provider, kills, fault=None):
     """Kill real processes at random moments. Returns the faults, and the calls left in doubt."""
-    # Forked from a process that has done the slow imports, so that kills land in the loop.
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["support.warm", __name__])
     chance, faults, unknown, number = random.Random(1), set(), 0, 0
     while kills > 0 and fault not in faults:
         number += 1
@@ -99,23 +71,7 @@ def kill_repeatedly(provider, kills, fault=None):
         provider.script(otherwise=crashes.plan(number, steps=8))
         session, spec, opening = f"s{number}", list(SPECS.values())[number % 3], "Go"
         while True:
-            ready, started = processes.Pipe(duplex=False)
-            process = processes.Process(
-                target=worker,
-                args=(os.getcwd(), provider.url, spec, session, opening, fault, started),
-            )
-            process.start()
-            with ready, started:
-                assert ready.poll(60)
-            # Counted from its first sign of work, so a slow machine still gets somewhere.
-            seen = len(effects())
-            while process.is_alive() and len(effects()) == seen and chance.random() < 0.99:
-                time.sleep(0.001)
-            process.join(chance.uniform(0, 0.025))
-            process.kill()
-            process.join()
-            if process.exitcode != -signal.SIGKILL:
-                assert process.exitcode == 0
+            if not run_and_kill(worker, chance, provider.url, spec, session, opening, fault):
                 break
             kills -= 1
             opening = "Stop now" if chance.random() < 0.05 else opening

@@ -108,3 +108,11 @@ def test_a_tool_of_a_real_mcp_server(ask):
     )
     answer, calls = ask("Use get-sum to add 4831 and 977.", "--mcp", "mcp.json")
     assert "get-sum" in calls and "5808" in answer.replace(",", "")
+
+
+def test_a_plan_is_reviewed_from_a_second_process_and_carried_out(ask, cli):
+    ask("What is 4831 times 977, and what is 17.5% of 2,340?", "--review", "--session", "s")
+    (pending,) = json.loads(cli("pending", "--json").stdout)
+    done = cli("approve", pending["id"], timeout=1800)
+    print(done.stderr, done.stdout, cli("show", "s", "--tree").stdout)
+    assert {"4719887", "409.5"} <= set(re.findall(r"[\d.]*\d", done.stdout.replace(",", "")))

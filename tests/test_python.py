@@ -2,17 +2,16 @@
 
 import asyncio
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 from support.hands import agent_calling, ran
+from support.kills import cut_before
 from support.replies import use
 from support.samples import add, statuses
 
 from plainloop import Agent, Context, Limits, tool
-from plainloop.stores.sqlite import SQLiteStore
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Python
 
@@ -116,19 +115,12 @@ def test_a_fork_inherits_no_inner_approval(pay, paid):
     assert [item.session for item in agent.sessions.pending()] == ["s"] and len(paid) == 1
 
 
-class Crash(Exception):
-    pass
-
-
-async def test_code_cut_at_any_position_repeats_no_effect(provider, monkeypatch, pay, paid, store):
+async def test_code_cut_at_any_position_repeats_no_effect(provider, pay, paid, store):
     source = "for n in (1, 50, add(1, 1)):\n  try:\n    pay(n)\n  except RuntimeError:\n    pass"
     provider.script(
         otherwise=lambda r: use("run_python", code=source) if len(r.messages) == 2 else "Done."
     )
-    agent, append = (
-        Agent(provider.model(), tools=[Python(), add, pay], store=store),
-        SQLiteStore.append,
-    )
+    agent = Agent(provider.model(), tools=[Python(), add, pay], store=store)
 
     async def finish(session):
         result = await agent.run("Go", session=session, key=session)
@@ -140,20 +132,13 @@ async def test_code_cut_at_any_position_repeats_no_effect(provider, monkeypatch,
         return result
 
     for position in range(1, 99):
-
-        async def dying(self, lease, record, *, sync, position=position):
-            if record.seq >= position:
-                raise Crash
-            await append(self, lease, record, sync=sync)
-
         paid.clear()
-        with monkeypatch.context() as patch, suppress(Crash):
-            patch.setattr(SQLiteStore, "append", dying)
+        with cut_before(position):
             await finish(f"s{position}")
             break
         result = await finish(f"s{position}")
         assert [amount for amount, _ in paid] == [1, 50, 2] and result.calls[0].status == "ok"
-    assert 20 < position < 98
+    assert 15 < position < 98
 
 
 @pytest.mark.parametrize(

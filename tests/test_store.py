@@ -1,5 +1,6 @@
 """Stores that are full, read-only, foreign, newer, or from an earlier release."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -14,7 +15,7 @@ from support.replies import use
 from support.samples import add, records, statuses
 from support.shop import effects, log, refund
 
-from plainloop import Agent, Limits, Sessions, StoreError, UsageError
+from plainloop import Agent, Limits, Sessions, StoreError, UsageError, tool
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Memory
 
@@ -135,8 +136,23 @@ def test_a_call_is_committed_before_it_runs_and_synced_unless_it_is_repeatable(s
     agent.sessions.import_file(FIXTURES / "format-1.jsonl")  # opens the connection
     agent._store._db._db.set_trace_callback(statements.append)
     assert agent.run_sync("Go").calls[1].result == '["reply", "call"]'
-    synced = [statements[n + 2] for n, text in enumerate(statements) if text.endswith("= FULL")]
-    assert len(synced) == 1 and "'call'" in synced[0] and "peek" in synced[0]
+    (start,) = [n for n, text in enumerate(statements) if text.endswith("= FULL")]
+    last = statements[statements.index("COMMIT", start) - 1]
+    assert "'call'" in last and "peek" in last
+
+
+async def test_a_record_is_stored_before_it_is_announced_and_waits_for_no_other_call(store):
+    @tool(read_only=True)
+    async def slow():
+        await asyncio.sleep(0.1)
+        return [kind for kind, _ in records(store)][-1]
+
+    def listen(event):
+        assert len(records(store)) >= (event.id or 0)
+
+    model = ScriptedModel([call("slow"), call("add", a=1, b=1)], "Done")
+    result = await Agent(model, tools=[add, slow], store=store)._start(listen, "Go")
+    assert result.calls[0].result == "result"
 
 
 def test_storage_grows_with_the_new_content_only(tmp_path):

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack, cast, overload
 
@@ -16,7 +17,7 @@ from plainloop.runtime.conductor import Conductor
 from plainloop.runtime.flows import FlowProgram
 from plainloop.stores import open_store
 from plainloop.typed.context import Context
-from plainloop.typed.stored import Codec, annotation
+from plainloop.typed.stored import Codec, annotation, kind_of
 
 T = TypeVar("T", default=Any)
 
@@ -59,7 +60,10 @@ class Steps:
             if isinstance(target, Runnable):
                 if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
                     raise UsageError(f"Step {name!r} takes one input, require and conversation.")
-                return steps.of_program(name, target._blueprint, *args, **kwargs)
+                program = target._blueprint
+                if isinstance(program, FlowProgram) and program.input.kind is Any and args:
+                    program = replace(program, input=Codec(kind_of(args[0])))
+                return steps.of_program(name, program, *args, **kwargs)
             if inspect.iscoroutine(target):
                 target.close()
             if not callable(target):

@@ -106,12 +106,12 @@ def take_out(fault, replace):
     """Break the guarantee that prevents this fault. `replace` is like `setattr`."""
     append = SQLiteStore.append
 
-    async def late(store, lease, record, *, sync):
-        """Keeps a record back until the next request or end, as saving once a step would."""
-        held = vars(store).setdefault("held", [])
-        held.append(record)
-        while held and record.type in ("request", "end"):
-            await append(store, lease, held.pop(0), sync=sync)
+    async def late(store, lease, records, *, sync):
+        """Keeps records back until the next request or end, as saving once a step would."""
+        (held := vars(store).setdefault("held", [])).extend(records)
+        if records[-1].type in ("request", "end"):
+            await append(store, lease, held[:], sync=sync)
+            held.clear()
 
     if fault == "effect twice":
         replace(calls, "may_repeat", lambda call, tool: True)

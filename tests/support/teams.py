@@ -1,5 +1,17 @@
 """One scripted provider for several agents, each known by a [mark] in its instructions."""
 
+import json
+
+
+def said(request):
+    return request.messages[-1]["content"]
+
+
+def plan(**needs):
+    """Each task by its letter, with the letters of those that it needs."""
+    tasks = [{"id": id, "task": f"Task {id}", "needs": list(ids)} for id, ids in needs.items()]
+    return json.dumps({"tasks": tasks})
+
 
 def turn(request):
     """How many replies the conversation holds."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import socket
 from typing import Annotated, Any
 
 from plainloop.cli.approvals import how_to_decide, show_pending
@@ -10,6 +11,7 @@ from plainloop.cli.terminal import as_json
 from plainloop.core.values import Result
 from plainloop.errors import ModelError, PlainloopError, UsageError
 from plainloop.runnable import AnyRunnable
+from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import new_id
 
 _PREFIX = "mcp-"  # a client reaches only the sessions that were begun here
@@ -33,6 +35,7 @@ def mcp(
     from pydantic import Field
 
     agent = options.load()
+    block_on(agent._blueprint.connect())
     limits = options.limits(agent._blueprint.limits)
 
     async def ask(
@@ -63,6 +66,7 @@ def mcp(
     purpose = description or f"Give a task to the {agent.name or 'plainloop'} agent."
     server.add_tool(ask, f"ask_{name}", description=purpose)
     if port:
+        socket.create_server(("127.0.0.1", port)).close()  # uvicorn would exit with 3, "waiting"
         server.run("streamable-http", host="127.0.0.1", port=port)
     else:
         server.run()

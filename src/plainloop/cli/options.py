@@ -79,6 +79,8 @@ class Options(Place):
     """Let it run Python that can only call its other tools."""
     mcp: str | None = None
     """Start the servers in this mcpServers JSON file, and give it their tools."""
+    mcp_cwd: str | None = None
+    """The folder that they start in. By default the current one."""
     confirm: bool | None = None
     """Ask before each write, web request and MCP call too."""
     plan: Annotated[bool | None, Parameter(negative="--no-plan")] = None
@@ -172,7 +174,9 @@ class Options(Place):
         flags = self._given("instructions", "plan", "review", *_OF_THE_MODEL, *FLAGS)
         if self.write or self.shell:
             flags.setdefault("workspace", ".")
-        for name in flags.keys() & {"workspace", "mcp"}:
+        if self.mcp:  # a call must mean the same when it is approved from another folder
+            flags.setdefault("mcp_cwd", ".")
+        for name in flags.keys() & {"workspace", "mcp", "mcp_cwd"}:
             flags[name] = flags[name] and os.path.abspath(os.path.expanduser(flags[name]))
         flags |= {"base_url": True} if self.base_url else {}
         return flags | ({"agent": absolute(self.agent)} if self.agent else {})

@@ -7,7 +7,18 @@ from plainloop.core.text import Json
 from plainloop.errors import UsageError
 from plainloop.tool import ToolLike
 
-FLAGS = "memory", "workspace", "write", "shell", "sandbox", "web", "python", "mcp", "confirm"
+FLAGS = (
+    "memory",
+    "workspace",
+    "write",
+    "shell",
+    "sandbox",
+    "web",
+    "python",
+    "mcp",
+    "mcp_cwd",
+    "confirm",
+)
 
 
 def toolkits(flags: Json, own: Container[str]) -> Iterator[ToolLike]:
@@ -31,4 +42,4 @@ def toolkits(flags: Json, own: Container[str]) -> Iterator[ToolLike]:
     if "mcp" in flags:
         if not (flags["mcp"].lower().endswith(".json") or os.path.isfile(flags["mcp"])):
             raise UsageError("--mcp takes the path of a JSON file, which lists commands and URLs.")
-        yield MCP(flags["mcp"], approval=confirm)
+        yield MCP(flags["mcp"], cwd=flags["mcp_cwd"], approval=confirm)

@@ -24,12 +24,12 @@ def clean_text(text: str) -> str:
 def clean(value: Any, depth: float = math.inf) -> Any:
     """A copy of a JSON value with every string cleaned."""
     if isinstance(value, str):
-        return clean_text(value)
+        return value if value.isascii() and "\0" not in value else clean_text(value)
     if depth < 0:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
         return {clean(key): clean(item, depth - 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [clean(item, depth - 1) for item in value]
     return value
 

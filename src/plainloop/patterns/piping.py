@@ -14,8 +14,7 @@ def pipeline(*stages: Stage, **options: Any) -> Flow[Any]:
     if not stages:
         raise UsageError("A pipeline needs a stage, as in pipeline(extractor, check, writer).")
 
-    async def pipeline(steps: Steps, text: str) -> Any:
-        value: Any = text
+    async def pipeline(steps: Steps, value: Any) -> Any:
         for number, stage in enumerate(stages, 1):
             value = await steps.run(f"stage-{number}", stage, value)
         return value

@@ -50,7 +50,7 @@ async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -
     record = reply_record(state, reply, action.max_tokens)
     record["usage"]["cost"] = model._price(record["usage"])
     warnings = list(alarms(state, record["usage"]["input_tokens"]))
-    await journal.append("reply", record)
+    journal.add("reply", record)
     for warning in warnings:
         await journal.warn(**warning)
 

@@ -138,7 +138,9 @@ class Calls:
             await raise_if_cancelled(self.journal)
         repeatable = tool.read_only or tool.idempotent
         start = {**_naming(call, "id"), "arguments": valid.arguments}
-        await self.journal.append("call", {**start, "repeatable": repeatable}, sync=not repeatable)
+        self.journal.add("call", {**start, "repeatable": repeatable})
+        if not isinstance(tool, Delegate):  # whose own records come before anything that it does
+            await self.journal.writer.commit(sync=not repeatable)
 
         keywords = valid.keywords | dict.fromkeys(tool._parameters.context, self._context(call))
         left = None if call.step and isinstance(tool, Delegate) else left  # it stops by itself
@@ -207,7 +209,9 @@ class Calls:
         record = result_record(call, status, content)
         if cut := call.by_model and preview(call, record["text"], self.result_limit):
             record["preview"] = cut
-        await self.journal.append("result", record)
+        self.journal.add("result", record)
+        if not (call.repeatable and call.by_model):  # else its loss would cost only time
+            await self.journal.writer.commit()
 
     def _context(self, call: CallState) -> Context:
         key = f"{self.journal.state.run.key_prefix}-{call.id}"

@@ -1,5 +1,6 @@
 """An agent or a flow, run inside a call. Its records go into its parent's journal."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -65,6 +66,9 @@ async def delegate(
     here = scope()
     holder, name = here.inner.holder, program.name or here.inner.holder.name
     journal = here.journal.inside(holder, f"@{conversation}" if conversation else holder.id, name)
+    # One child starts in each turn of the loop, so the first request does not wait for the last.
+    async with journal.turnstile:
+        await asyncio.sleep(0)
     try:
         if await _open(program, here, journal, input, require):
             await perform(program, journal, here.deps)
@@ -110,7 +114,7 @@ async def _open(
     for earlier in journal.state.runs[-1:]:
         for record in closing(earlier, "replaced", "A new message took the run's place."):
             await journal.append(*record)
-    await journal.append("start", {**start, "limits": limits, "own": False, "call": holder.id})
+    journal.add("start", {**start, "limits": limits, "own": False, "call": holder.id})
     return True
 
 

@@ -166,7 +166,7 @@ class Conductor:
                     "what": step.what,
                 }
                 record |= {"arguments": step.arguments, "after": _after.get()}
-                await journal.append("step", record)
+                journal.add("step", record)
                 call = self.run.named[step.name]
             toolbox = Toolbox(None, {step.name: step.tool})
             await Calls(journal, toolbox, self.context.deps, lambda: MAX_TEXT).run([call])

@@ -31,34 +31,34 @@ class Driver:
 
     async def drive(self) -> None:
         journal, state, run = self.journal, self.state, self.state.run
-        await self._set_up(self.agent.changes(state, self.steering.model))
+        self._set_up(self.agent.changes(state, self.steering.model))
         await self._recall()
         while not run.end:
             action, model = self.steering.next(), self.steering.model
             journal.secrets.update(*(each._secrets for each in model._with_fallbacks))
             match action:
                 case SetUp(changes):
-                    await self._set_up(changes)
+                    self._set_up(changes)
                 case _ if (model._stated_window or math.inf) < (state.learned_window or math.inf):
-                    await journal.append("window", {"tokens": model._stated_window})
+                    journal.add("window", {"tokens": model._stated_window})
                 case Ask() | Compact():
                     await self._spend(action)
                 case RunCalls(calls) if run.stopping:
-                    await journal.append("result", abandoned(calls[0]))
+                    journal.add("result", abandoned(calls[0]))
                 case RunCalls(calls):
                     await self._calls().run(calls)
                     if run.undecided:
                         await journal.append("end", as_record(Finish("waiting")))
                 case Note():
-                    await journal.append("note", as_record(action))
+                    journal.add("note", as_record(action))
                 case Finish():
                     await journal.append("end", as_record(action))
 
-    async def _set_up(self, changes: Json) -> None:
+    def _set_up(self, changes: Json) -> None:
         if switch := self.steering.switch():
-            await self.journal.append("switch", switch)
+            self.journal.add("switch", switch)
         if changes:
-            await self.journal.append("setup", changes)
+            self.journal.add("setup", changes)
 
     def _calls(self) -> Calls:
         agent, state = self.agent, self.state
@@ -85,7 +85,7 @@ class Driver:
         except ModelError as error:
             if not (switch := self.steering.fall_back(error)):
                 raise
-            await journal.append("switch", switch)
+            journal.add("switch", switch)
         finally:
             for above in state.run.chain[1:]:
                 above.held.remove(share)
@@ -97,4 +97,4 @@ class Driver:
         if len(self.state.history) == self.state.run.at + 1:
             for toolkit in self.agent.toolbox.toolkits:
                 if text := await toolkit._recall(self.journal):
-                    await self.journal.append("note", as_record(Note("memory", text)))
+                    self.journal.add("note", as_record(Note("memory", text)))

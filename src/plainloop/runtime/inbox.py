@@ -169,7 +169,8 @@ async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> 
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
         if not journal.state.run.end:
-            await journal.append("end", cancelled(signature))
+            journal.add("end", cancelled(signature))
+        await journal.writer.commit()
 
     task, watch = asyncio.create_task(work), asyncio.create_task(_watch(journal))
     try:

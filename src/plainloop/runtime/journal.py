@@ -14,6 +14,7 @@ from plainloop.core.state import apply, fold
 from plainloop.core.text import Json, clean, clean_text, shorten
 from plainloop.core.values import Event
 from plainloop.errors import SessionBusy, StoreError, UsageError
+from plainloop.runtime.writer import Writer
 from plainloop.stores.base import LEASE_SECONDS, Lease, Store, no_session
 
 MAX_NAME = 1000  # characters in a session id, a key or a user
@@ -28,15 +29,16 @@ class Journal:
     def __init__(
         self, store: Store, lease: Lease, user: str | None, session: str, records: list[Record]
     ) -> None:
-        self.store, self.lease, self.user, self.session = store, lease, user, session
+        self.store, self.user, self.session = store, user, session
         self.state = self.root = fold(records)
         self.emit: Emit | None = None
         self.name: str | None = None  # labels its events
         self.path: list[str] = []
         self.secrets: set[str] = set()  # of every model that has worked here
         self.replied = asyncio.Event()  # wakes the children that wait for a share of the limits
+        self.turnstile = asyncio.Lock()
         self._above: list[tuple[Journal, CallState]] = []
-        self._order = asyncio.Lock()
+        self.writer = Writer(store, lease)
 
     def inside(self, holder: CallState, place: str, name: str) -> "Journal":
         child = copy.copy(self)
@@ -45,19 +47,24 @@ class Journal:
         return child
 
     async def append(self, kind: str, data: Json, *, sync: bool = False) -> None:
-        """Store the record, and only then let the state and the listener see it."""
+        """Add a record, and return once it and all before it are stored."""
+        self.add(kind, data)
+        await self.writer.commit(sync=sync)
+
+    def add(self, kind: str, data: Json) -> None:
+        """Add a record that nothing outside acts on. It is stored as the Writer says."""
         if self.path:
-            kind = f"child_{kind}" if kind in ("start", "resume", "end") else kind
-            data = {**data, "in": self.path}
-        async with self._order:
             if any(above.state.run.end or holder.status for above, holder in self._above):
                 raise asyncio.CancelledError  # its parent has gone on without it
-            record = Record(self.root.seq + 1, kind, time.time(), clean(data))
-            await self.store.append(self.lease, record, sync=sync)
-            apply(self.root, record)
-        if self.emit and kind != "end":
-            # A copy, because the state shares the record's own values.
-            self.tell(kind, clean(record.data), record.seq)
+            kind = f"child_{kind}" if kind in ("start", "resume", "end") else kind
+            data = {**data, "in": self.path}
+        record = Record(self.root.seq + 1, kind, time.time(), clean(data))
+        apply(self.root, record)
+        self.writer.add(record, self._announce if self.emit and kind != "end" else None)
+
+    def _announce(self, record: Record) -> None:
+        # A copy, because the state shares the record's own values.
+        self.tell(record.type, clean(record.data), record.seq)
 
     def tell(self, kind: str, data: Any, seq: int | None = None) -> None:
         if self.emit:
@@ -106,7 +113,11 @@ async def hold(
         retried = True
     heartbeat = asyncio.create_task(_keep(store, lease))
     try:
-        yield Journal(store, lease, user, session, await store.read(user or "", session))
+        journal = Journal(store, lease, user, session, await store.read(user or "", session))
+        try:
+            yield journal
+        finally:
+            await journal.writer.try_to_commit()
     finally:
         heartbeat.cancel()
         with suppress(StoreError):  # it then lapses by itself, and the first error is the news

@@ -49,7 +49,10 @@ def of_program(
     if not (program.is_flow or isinstance(input, str) or has_image):
         input = dumps(sketch(input))  # so one stage's typed output can be the next one's task
     arguments = {"input": to_content(*parts).text if has_image else sketch(input)}
-    work = partial(delegate, program, input, require, conversation)
+
+    async def work() -> str:
+        return await delegate(program, input, require, conversation)
+
     made = Delegate("step", "", _fixed(arguments), work, lambda: program)
     what = f"{'flow' if program.is_flow else 'agent'} {program.name or ''}".strip()
     return Step(name, what, arguments, made, program.answer, conversation)

@@ -86,8 +86,8 @@ class Store(Protocol):
 
     async def release(self, lease: Lease) -> None: ...
 
-    async def append(self, lease: Lease, record: Record, *, sync: bool) -> None:
-        """Commit a record, or raise SessionBusy if the lease has passed to someone else.
+    async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
+        """Commit all the records, or raise SessionBusy if the lease has passed to someone else.
 
         A commit outlives the process. With `sync` it also outlives a power cut.
         """

@@ -14,7 +14,7 @@ from plainloop.stores.memories import SQLiteMemories
 
 _SESSION = "(SELECT id FROM sessions WHERE user = ? AND name = ?)"
 _HELD = "id = ? AND lease = ?"
-# Each record rewrites whole pages of the log, so after this many it is worth emptying.
+# Each commit rewrites whole pages of the log, so after this many it is worth emptying.
 _TIDY_AFTER = 500
 
 
@@ -59,9 +59,10 @@ class SQLiteStore:
             self._appended = 0
             await self._db.tidy()
 
-    async def append(self, lease: Lease, record: Record, *, sync: bool) -> None:
+    async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         query = f"INSERT INTO events SELECT id, ?, ?, ?, ? FROM sessions WHERE {_HELD}"
-        if not await self._change(query, *_columns(record), lease.session, lease.number, sync=sync):
+        rows = [(*_columns(record), lease.session, lease.number) for record in records]
+        if not await self._db.write(lambda db: db.executemany(query, rows).rowcount, sync=sync):
             raise SessionBusy("This run lost its session to another process, and has stopped.")
         self._appended += 1
 
@@ -157,11 +158,8 @@ class SQLiteStore:
         await self._db.write(work, sync=True)
         await self._db.tidy()  # the log still holds copies
 
-    async def _change(self, query: str, *values: object, sync: bool = False) -> int:
-        def work(db: Connection) -> int:
-            return db.execute(query, values).rowcount
-
-        return await (self._db.write(work, sync=True) if sync else self._db.run(work))
+    async def _change(self, query: str, *values: object) -> None:
+        await self._db.run(lambda db: db.execute(query, values).rowcount)
 
 
 def _add_session(db: Connection, user: str, session: str) -> int:

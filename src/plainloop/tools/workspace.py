@@ -65,7 +65,7 @@ class Workspace(Toolkit):
         return built_in(function, f"write in {self._folder.root}", preview, approval=approval)
 
     def _read_file(self, path: str, line: int = 1, column: int = 0) -> str:
-        """Read a text file in the workspace. A long one comes in pages.
+        """Read a text file, such as one that the user names. A long one comes in pages.
 
         Args:
             path: From the top of the workspace.

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from plainloop.core.events import Content
@@ -66,10 +67,14 @@ class MCP(Toolkit):
             raise UsageError(
                 'Give a command as a list, as in ["npx", "server"], a URL or a JSON file.'
             )
-        elif name or env or headers or cwd:
-            raise UsageError("With a file, name, env, headers and cwd belong in the file.")
+        elif name or env or headers:
+            raise UsageError("With a file, name, env and headers belong in the file.")
         else:
-            self._places = read_file(server, trust=trust)
+            start = os.path.abspath(os.path.expanduser(cwd or "."))
+            self._places = [
+                replace(place, cwd=os.path.join(start, os.path.expanduser(place.cwd or "")))
+                for place in read_file(server, trust=trust)
+            ]
         self._approval, self._timeout = approval, timeout
         self._connections: dict[tuple[int, int], Connection] = {}
         self._listed: list[Offer] | None = None

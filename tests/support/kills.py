@@ -1,0 +1,59 @@
+"""Runs that are cut before a commit, and real processes that are killed at random moments."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from plainloop.stores.sqlite import SQLiteStore
+from support.shop import effects
+
+
+class _Crash(Exception):
+    pass
+
+
+@contextmanager
+def cut_before(commit):
+    """From that commit on, nothing is stored. The block ends there, as if it had been killed."""
+    append, commits = SQLiteStore.append, itertools.count(1)
+
+    async def dying(*arguments, **options):
+        if next(commits) >= commit:
+            raise _Crash
+        await append(*arguments, **options)
+
+    with patch.object(SQLiteStore, "append", dying), suppress(_Crash):
+        yield
+
+
+def _in_folder(folder, work, *arguments):
+    os.chdir(folder)
+    work(*arguments)
+
+
+def run_and_kill(work, chance, *arguments, within=0.025):
+    """False if it finished first. `work` gets a pipe, on which it says that it has started."""
+    # Forked from a process that has done the slow imports, so that kills land in the loop.
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["support.warm", "test_crashes", "test_team_crashes"])
+    ready, started = processes.Pipe(duplex=False)
+    process = processes.Process(target=_in_folder, args=(os.getcwd(), work, started, *arguments))
+    # The fork server does not inherit `sys.path`.
+    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+        process.start()
+    with ready, started:
+        assert ready.poll(60)
+    # Counted from its first sign of work, so a slow machine still gets somewhere.
+    seen = len(effects())
+    while process.is_alive() and len(effects()) == seen and chance.random() < 0.99:
+        time.sleep(0.001)
+    process.join(chance.uniform(0, within))
+    process.kill()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
