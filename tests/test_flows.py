@@ -568,3 +568,33 @@ async def test_the_tree_shows_each_cost_and_keeps_names_as_text(provider):
     assert lines[2] in job.sessions.show("s")
     diagram = job.sessions.tree("s", mermaid=True)
     assert "n2 --> n3" in diagram and 'n4["#34;#93;#59; #60;b#62; click' in diagram
+
+
+@pytest.mark.parametrize("gated", ["first", "second"])
+async def test_branches_queue_for_a_semaphore_on_resume_as_they_did_before(gated):
+    overtaken = asyncio.Event()
+
+    @tool(approval=lambda stage, n: stage == gated and n in (1, 2, 3))
+    async def work(stage: str, n: int) -> int:
+        if gated == "second" and n == 0:
+            await overtaken.wait()
+        if n == 4:
+            overtaken.set()
+        return n
+
+    @flow
+    async def job(steps):
+        limit = asyncio.Semaphore(3 if gated == "first" else 2)
+
+        async def one(n):
+            for stage in ("first", "second"):
+                async with limit:
+                    await steps.run(f"{stage}-{n}", work, stage, n)
+            return n
+
+        return await asyncio.gather(*map(one, range(6)))
+
+    result = await job.run("")
+    while result.pending:
+        result = await approve_all(job, result)
+    assert result.output == list(range(6))

@@ -44,6 +44,7 @@ class Run:
     open_inner: dict[str, CallState] = field(default_factory=dict)  # inside the open calls
     named: dict[str, CallState] = field(default_factory=dict)  # a flow's steps
     open_steps: dict[str, CallState] = field(default_factory=dict)
+    ended_steps: dict[str, None] = field(default_factory=dict)  # names, in the order of ending
     last_failures: list[CallState] = field(default_factory=list)  # that no step has followed
     warnings: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)  # the kinds of its notes and warnings

@@ -370,8 +370,10 @@ def _result(state: State, data: Json) -> None:
         if ended.child:
             _void(ended.child)
             state.doubts |= {c.key for _, c in ended.child.still_open() if c.started}
-    if run.open_steps.pop(call.id, None) and call.status in ("error", "unknown"):
-        run.last_failures.append(call)
+    if run.open_steps.pop(call.id, None):
+        run.ended_steps[call.name] = None
+        if call.status in ("error", "unknown"):
+            run.last_failures.append(call)
     if run.reply and not run.open_calls:
         _add(state, run.reply.calls)
         # Only the latest result of each call counts, so a poll that changes is never a repeat.
@@ -401,6 +403,7 @@ def _try_again(run: Run) -> None:
     """A failure that another step has followed stands: that step may have made up for it."""
     for call in run.last_failures:
         call.status, call.approval, run.open_steps[call.id] = None, None, call
+        del run.ended_steps[call.name]
         if call.child:
             call.child.tried_again = True
     run.last_failures = []

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from plainloop.core.events import CallState
@@ -45,6 +46,8 @@ class Conductor:
         self._fault: Exception | None = None
         self._number, self._parked, self._over, self._failed_at = state.last_step, False, False, 0.0
         self._ahead = dict(self.run.named)  # recorded, and not yet reached in this pass
+        self._returned = {name: asyncio.Event() for name in self.run.ended_steps}
+        self._follows = {name: before for before, name in pairwise(self._returned)}
         self._conversations: set[str | None] = set()
         self._working: set[asyncio.Task[Any]] = set()
         self._news, self._loop = asyncio.Event(), asyncio.get_running_loop()
@@ -132,10 +135,12 @@ class Conductor:
             now = f"{step.what} with {shorten(dumps(step.arguments), 200)}"
             raise _changed(f"step {step.name!r} was {was}, and is now {now}")
         if call and call.status:
-            return call
-        self._conversations.add(step.conversation)
+            work = self._replay(call)
+        else:
+            self._conversations.add(step.conversation)
+            work = self._perform(step, call)
         # A task of its own, so that no cancel in the code leaves an effect unrecorded.
-        self._working.add(task := asyncio.create_task(self._perform(step, call)))
+        self._working.add(task := asyncio.create_task(work))
         task.add_done_callback(self._working.discard)
         task.add_done_callback(lambda _: self._news.set())
         return await asyncio.shield(task)
@@ -151,6 +156,17 @@ class Conductor:
             )
         if step.conversation and step.conversation in self._conversations:
             raise UsageError(f"Two steps are in conversation {step.conversation!r} at once.")
+
+    async def _replay(self, call: CallState) -> CallState | None:
+        """Steps return in the order that they ended, so branches queue for a lock as they did."""
+        if before := self._follows.get(call.name):
+            try:
+                async with asyncio.timeout(GRACE):
+                    await self._returned[before].wait()
+            except TimeoutError:  # the code goes another way now, and must not wait at each step
+                self._follows.clear()
+        self._returned[call.name].set()
+        return call
 
     async def _perform(self, step: Step, call: CallState | None) -> CallState | None:
         try:
