@@ -28,7 +28,7 @@ from plainloop import (
     tool,
 )
 from plainloop.runtime import conductor
-from plainloop.tools import calculate
+from plainloop.tools import Workspace, calculate
 
 
 class Outline(BaseModel):
@@ -598,3 +598,14 @@ async def test_branches_queue_for_a_semaphore_on_resume_as_they_did_before(gated
     while result.pending:
         result = await approve_all(job, result)
     assert result.output == list(range(6))
+
+
+async def test_a_step_that_cannot_work_fails_while_another_branch_waits(tmp_path):
+    edit = {t.name: t for t in Workspace(tmp_path, write=True, approval=True)}["edit_file"]
+
+    @flow
+    async def job(steps):
+        await asyncio.gather(steps.review("r", 1), steps.run("edit", edit, "none.txt", "a", "b"))
+
+    result = await job.run("")
+    assert (result.status, result.reason) == ("failed", "step") and "none.txt" in result.detail

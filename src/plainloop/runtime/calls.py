@@ -99,7 +99,7 @@ class Calls:
             return await self._close(call, "denied", Content(prompts.REFUSED_BEFORE))
         if isinstance(shown := await self._preview(valid), BaseException):
             # Nobody is asked about a call that cannot work, but those before it may change that.
-            if not state.run.undecided:
+            if call.step or not state.run.undecided:
                 failed = result_record(call, *self._outcome(valid.tool, shown, None))
                 await self.journal.append("result", abandoned(call) if call.started else failed)
             return
