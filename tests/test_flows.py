@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from support.replies import use
 from support.samples import add, collect, statuses
 from support.server import Raw
@@ -609,3 +609,22 @@ async def test_a_step_that_cannot_work_fails_while_another_branch_waits(tmp_path
 
     result = await job.run("")
     assert (result.status, result.reason) == ("failed", "step") and "none.txt" in result.detail
+
+
+async def test_a_tool_gets_bytes_and_secrets_as_the_code_gave_them():
+    class Login(BaseModel):
+        password: SecretStr
+
+    @tool(approval=True)
+    def upload(files: list[bytes], login: Login, day: datetime.date) -> str:
+        return f"{files} {login.password.get_secret_value()} {day.day}"
+
+    @flow
+    async def job(steps):
+        login = Login(password="hunter2")
+        return await steps.run("upload", upload, [b"\xff"], login, datetime.date(2030, 1, 1))
+
+    waiting = await job.run("", session="s")
+    asked = waiting.pending[0]
+    result = await job.resume("s", edit={asked.id: asked.arguments | {"day": "2030-01-02"}})
+    assert result.output == r"[b'\xff'] hunter2 2" and "hunter2" not in str(asked.arguments)

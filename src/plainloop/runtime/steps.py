@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -69,6 +69,7 @@ def of_function(name: str, target: Callable[..., Any], args: Any, kwargs: Json, 
     arguments = sketch(named, hidden=deps)
     if isinstance(target, Tool):  # it keeps its own checks, gate and timeout
         made, what = copy.copy(target), f"tool {target.name}"
+        made._parameters = _keeping(target._parameters, named, arguments)
     else:
         source = underlying(function)
         what = f"function {getattr(source, '__name__', type(source).__name__)}"
@@ -111,6 +112,27 @@ def codec_of(target: Callable[..., Any]) -> Codec:
 
 def _encode(codec: Codec, value: Any) -> Content:
     return Content(codec.dump(value))
+
+
+def _keeping(parameters: Parameters, named: Json, arguments: Json) -> Parameters:
+    """A tool checks the stored arguments, but those are only sketches of bytes and of secrets."""
+
+    def validate(given: Json) -> Json:
+        unedited = {key: named[key] for key in named if given.get(key) == arguments[key]}
+        return dict(_as_given(unedited, parameters.validate(given)))
+
+    return replace(parameters, validate=validate)
+
+
+def _as_given(given: Any, valid: Any) -> Any:
+    """The valid value, with the code's own objects in place of their copies."""
+    if type(given) is not type(valid) or isinstance(given, str | int | float):
+        return valid
+    if type(given) is dict:
+        return {key: _as_given(given.get(key), item) for key, item in valid.items()}
+    if type(given) in (list, tuple):
+        return type(given)(map(_as_given, given, valid)) if len(given) == len(valid) else valid
+    return given
 
 
 def _plain(function: Callable[..., Any], args: Any, kwargs: Json, parameters: Parameters) -> Tool:
