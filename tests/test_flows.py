@@ -628,3 +628,33 @@ async def test_a_tool_gets_bytes_and_secrets_as_the_code_gave_them():
     asked = waiting.pending[0]
     result = await job.resume("s", edit={asked.id: asked.arguments | {"day": "2030-01-02"}})
     assert result.output == r"[b'\xff'] hunter2 2" and "hunter2" not in str(asked.arguments)
+
+
+async def test_binary_data_self_and_local_classes_come_back():
+    class Local(BaseModel):
+        n: int
+
+    def locals_() -> "list[Local]":
+        return [Local(n=1)]
+
+    def picture() -> bytes:
+        return b"\x89PNG\xff"
+
+    @flow
+    async def job(steps):
+        assert await steps.run("local", locals_) == [Local(n=1)]
+        assert await steps.run("self", Local.model_validate, {"n": 2}) == Local(n=2)
+        assert await steps.run("bytes", picture) == picture()
+        await steps.review("pause", None)
+
+    result = await approve_all(job, await job.run(""))
+    assert result.status == "done", result.detail
+
+
+@pytest.mark.parametrize(("kind", "value"), [(str | None, "[urgent] Hi"), (bytes, b"[urgent] Hi")])
+async def test_an_input_may_be_text_that_looks_like_json(kind, value):
+    @flow
+    async def job(steps, input: kind):
+        return input == value
+
+    assert (await job.run("[urgent] Hi")).output is True

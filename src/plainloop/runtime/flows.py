@@ -3,7 +3,8 @@
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from plainloop.core.budget import is_shared
 from plainloop.core.decide import Finish, as_record, stop
@@ -50,12 +51,19 @@ class FlowProgram:
 
     def _from_text(self, text: str) -> Any:
         """A terminal or a model can only give text: JSON, or a value without its quotes."""
+        if self.input.kind is bytes:
+            return text.encode()
         try:
             return self.input.parse(text)
         except ValueError:
-            if text.lstrip().startswith(("{", "[")):
+            if text.lstrip().startswith(("{", "[")) and not self._takes_text:
                 raise
             return text
+
+    @property
+    def _takes_text(self) -> bool:
+        kind = self.input.kind
+        return get_origin(kind) in (Union, UnionType, Annotated) and str in get_args(kind)
 
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
         conductor = await self._pass(state, context, None)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from functools import lru_cache, reduce
 from operator import or_
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self, get_type_hints
 
 from plainloop.core.text import Json, clean_text, dumps
 from plainloop.typed.content import MAX_TEXT
@@ -68,15 +69,20 @@ class Codec:
 
     def _find(self, name: str) -> type:
         function = underlying(self._function)
-        cells = getattr(function, "__closure__", None) or ()
         seen = [*vars(builtins).values(), *getattr(function, "__globals__", {}).values()]
-        for cell in cells:
-            with suppress(ValueError):  # a name that is not bound yet
-                seen.append(cell.cell_contents)
-        for candidate in [*seen, function][::-1]:
+        for candidate in [*seen, *_closure(function).values(), function][::-1]:
             if isinstance(candidate, type) and candidate.__name__ == name:
                 return candidate
         raise ValueError(f"its class {name} is not in sight")
+
+
+def _closure(function: Any) -> Json:
+    names = function.__code__.co_freevars if hasattr(function, "__code__") else ()
+    found = {}
+    for name, cell in zip(names, getattr(function, "__closure__", None) or (), strict=False):
+        with suppress(ValueError):  # a name that is not bound yet
+            found[name] = cell.cell_contents
+    return found
 
 
 def _adapter(kind: Any) -> Any:
@@ -90,6 +96,8 @@ def _adapter(kind: Any) -> Any:
 def _cached_adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
+    if kind is bytes:  # which need not be UTF-8
+        return TypeAdapter(kind, config={"ser_json_bytes": "base64", "val_json_bytes": "base64"})
     return TypeAdapter(kind)
 
 
@@ -99,8 +107,21 @@ def annotation(function: Callable[..., Any], written: Any = ...) -> Any:
         if isinstance(underlying(function), type) and written is ...:
             return underlying(function)
         written = inspect.signature(function).return_annotation if written is ... else written
-        return resolve(function, written)
+        kind = _resolve(underlying(function), written)
+        if kind is Self:
+            owner = underlying(function).__self__
+            return owner if isinstance(owner, type) else type(owner)
+        return kind
     return Any
+
+
+def _resolve(function: Any, written: Any) -> Any:
+    try:
+        return resolve(function, written)
+    except NameError:  # a local class: a step runs far from the code that defined its function
+        holder = SimpleNamespace(__annotations__={"hint": written})
+        names = function.__globals__, _closure(function)
+        return get_type_hints(holder, *names, include_extras=True)["hint"]
 
 
 def kind_of(value: Any) -> Any:
