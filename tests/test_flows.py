@@ -373,6 +373,8 @@ async def lambda_flow(steps):
         (lambda steps: steps.run("a", note), "wrong arguments"),
         (lambda steps: steps.run(7, int), "name must be"),
         (lambda steps: steps.run("a", Agent("local"), "x", "y"), "one input"),
+        (lambda steps: steps.run("a", Agent("local"), [asyncio.Future()]), "Await it first"),
+        (lambda steps: steps.run("a", Agent("local"), (n for n in "ab")), "agent a generator"),
         (lambda steps: steps.review("a", threading.Lock()), "cannot show"),
     ],
 )
@@ -658,3 +660,16 @@ async def test_an_input_may_be_text_that_looks_like_json(kind, value):
         return input == value
 
     assert (await job.run("[urgent] Hi")).output is True
+
+
+async def test_a_flow_checks_its_signature_and_limits_when_it_is_made():
+    async def needs(steps, *, topic): ...
+
+    async def optional(steps, *, topic="tea"):
+        return topic
+
+    with pytest.raises(UsageError, match="at most one input"):
+        flow(needs)
+    with pytest.raises(UsageError, match="must be a Limits"):
+        flow(optional, limits=5)
+    assert (await flow(optional).run("")).output == "tea"

@@ -113,9 +113,13 @@ class Flow(Runnable[Any, T]):
     ) -> None:
         given = inspect.signature(function).parameters if callable(function) else {}
         needed = [p for p in given.values() if p.default is p.empty]
-        if not inspect.iscoroutinefunction(function) or not given or len(needed) > 2:
+        by_name = any(p.kind is p.KEYWORD_ONLY for p in needed)
+        if not inspect.iscoroutinefunction(function) or not given or len(needed) > 2 or by_name:
             raise UsageError("A flow is an async function of the Steps and at most one input.")
-        inputs = [annotation(function, p.annotation) for p in list(given.values())[1:2]]
+        if not isinstance(limits, Limits):
+            raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
+        second = [p for p in list(given.values())[1:2] if p.kind < p.KEYWORD_ONLY]
+        inputs = [annotation(function, p.annotation) for p in second]
 
         def code(conductor: Conductor, input: Any) -> Awaitable[T]:
             return function(Steps(conductor), *[input] * len(inputs))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from plainloop.core.events import CallState, Content
 from plainloop.core.text import Json, dumps
@@ -44,10 +44,14 @@ def of_program(
     require: Iterable[str] = (),
     conversation: str | None = None,
 ) -> Step:
+    def refuse(value: Any) -> NoReturn:
+        hint = " Await it first." * inspect.isawaitable(value)
+        raise UsageError(f"Step {name!r} cannot show its agent a {type(value).__name__}.{hint}")
+
     parts = input if isinstance(input, list) else [input]
     has_image = any(isinstance(part, bytes) and is_image(part) for part in parts)
     if not (program.is_flow or isinstance(input, str) or has_image):
-        input = dumps(sketch(input))  # so one stage's typed output can be the next one's task
+        input = dumps(sketch(input, name=refuse))  # so one stage's output can be the next's task
     arguments = {"input": to_content(*parts).text if has_image else sketch(input)}
 
     async def work() -> str:

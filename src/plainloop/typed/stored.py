@@ -136,15 +136,18 @@ def kind_of(value: Any) -> Any:
     return kind[(Any, item) if kind is dict else (item, ...) if kind is tuple else item]
 
 
-def sketch(value: Any, hidden: Any = None, depth: int = _SKETCH_DEPTH) -> Any:
+def _name(value: Any) -> str:
+    return f"<{type(value).__name__}>"
+
+
+def sketch(
+    value: Any, hidden: Any = None, name: Callable[[Any], str] = _name, depth: int = _SKETCH_DEPTH
+) -> Any:
     """An argument as JSON that is the same in every process. An object is only named."""
     from pydantic_core import to_jsonable_python
 
-    def name(value: Any) -> str:
-        return f"<{type(value).__name__}>"
-
     def inner(value: Any) -> Any:
-        return sketch(value, hidden, depth - 1)
+        return sketch(value, hidden, name, depth - 1)
 
     if value is None or type(value) in (bool, int, float, str):
         infinite = isinstance(value, float) and not math.isfinite(value)
