@@ -27,6 +27,7 @@ from plainloop import (
     flow,
     tool,
 )
+from plainloop.core.run import Run
 from plainloop.runtime import conductor
 from plainloop.tools import Workspace, calculate
 
@@ -673,3 +674,13 @@ async def test_a_flow_checks_its_signature_and_limits_when_it_is_made():
     with pytest.raises(UsageError, match="must be a Limits"):
         flow(optional, limits=5)
     assert (await flow(optional).run("")).output == "tea"
+
+
+async def test_reading_a_decision_does_not_search_the_open_steps(monkeypatch):
+    @flow
+    async def job(steps):
+        await asyncio.gather(*(steps.review(f"review-{n}", n) for n in range(50)))
+
+    result, searches, search = await approve_all(job, await job.run("")), [], Run.still_open
+    monkeypatch.setattr(Run, "still_open", lambda *given: searches.append(1) or search(*given))
+    assert "review-49" in job.sessions.tree(result.session) and len(searches) < 10

@@ -63,6 +63,8 @@ class Run:
     faults: int = 0  # replies in a row that made no usable call
     repeats: int = 0  # steps in a row that learned nothing
     last_results: dict[str, Content] = field(default_factory=dict)
+    # The root's alone: who asked for each approval in the tree, by its id.
+    questions: dict[str, tuple["Run", CallState]] = field(default_factory=dict, repr=False)
     decided: set[str] = field(default_factory=set)  # approval ids
     refused: set[str] = field(default_factory=set)  # calls that a person denied or changed
     denials: Counter[str] = field(default_factory=Counter)  # in a row, by tool

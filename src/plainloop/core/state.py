@@ -121,6 +121,7 @@ def _apply(state: State, kind: str, record: Record, parent: Run | None) -> None:
             call = state.run.open_call(data["call"])
             call.approval = Approval(data["id"], data["in_doubt"], data.get("preview"))
             call.gated, call.arguments = True, data["arguments"]
+            state.run.chain[-1].questions[data["id"]] = state.run, call
         case "inner":
             given = data["arguments"]
             call = CallState(data["id"], data["name"], given, given, parent=data["parent"])
@@ -341,9 +342,8 @@ def _redirect(call: CallState) -> None:
 
 
 def _decision(root: Run, data: Json) -> None:
-    asked = {c.approval.id: (run, c) for run, c in root.still_open() if c.approval and c.waits}
-    run, call = asked[data["id"]]
-    assert call.approval
+    run, call = root.questions.pop(data["id"])
+    assert call.approval and call.approval.id == data["id"]
     call.approval.decision = data
     run.decided.add(data["id"])
     denied, arguments = data["decision"] == "deny", data.get("arguments", call.arguments)
