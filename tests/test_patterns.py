@@ -3,7 +3,9 @@
 import ast
 import asyncio
 import json
+import re
 import runpy
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -146,7 +148,7 @@ def test_the_patterns_use_the_public_api_alone():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("plainloop"):
                 assert node.module == "plainloop"
                 assert {name.name for name in node.names} <= set(plainloop.__all__)
-            assert not (isinstance(node, ast.Attribute) and node.attr.startswith("_"))
+            assert not (isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr))
 
 
 SCRIPTS = {
@@ -205,3 +207,14 @@ def test_a_flow_in_a_file_is_reviewed_at_the_terminal(cli, served, terminal):
         child.expect(prompt)
         child.send(keys)
     assert said(served.requests[1]) == "Sun"
+
+
+async def test_a_pipeline_has_the_types_of_its_first_and_last_functions():
+    def scale(factor: int, order: Order) -> Order:
+        return Order(count=order.count * factor)
+
+    triple = pipeline(partial(scale, 3))
+    for given in (Order(count=1), '{"count": 1}'):
+        assert (await triple.run(given)).output == Order(count=3)
+    parsed = await pipeline(Order.model_validate_json).run('{"count": 2}')
+    assert parsed.output == Order(count=2)

@@ -94,6 +94,7 @@ class FlowOptions(TypedDict, total=False):
     store: str | os.PathLike[str] | None
     limits: Limits  # on all of its steps together
     name: str  # by default the function's
+    input: Any  # in place of the annotation of the function's input
     output: Any  # in place of the function's return annotation
 
 
@@ -109,6 +110,7 @@ class Flow(Runnable[Any, T]):
         store: str | os.PathLike[str] | None = None,
         limits: Limits = Limits(steps=None),
         name: str | None = None,
+        input: Any = None,
         output: Any = None,
     ) -> None:
         given = inspect.signature(function).parameters if callable(function) else {}
@@ -119,7 +121,7 @@ class Flow(Runnable[Any, T]):
         if not isinstance(limits, Limits):
             raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
         second = [p for p in list(given.values())[1:2] if p.kind < p.KEYWORD_ONLY]
-        inputs = [annotation(function, p.annotation) for p in second]
+        inputs = [annotation(function, p.annotation) if input is None else input for p in second]
 
         def code(conductor: Conductor, input: Any) -> Awaitable[T]:
             return function(Steps(conductor), *[input] * len(inputs))

@@ -43,7 +43,7 @@ class Codec:
         if self.kind is Any and not (text and restored == value):
             raise ValueError(
                 f"this {type(value).__name__} would not come back from JSON as it is. Annotate "
-                "the return type, with one that pydantic validates"
+                "it with a type that pydantic validates"
             )
         if len(text) > MAX_TEXT:
             raise ValueError(f"it is over the limit of {MAX_TEXT:,} characters")
