@@ -684,3 +684,16 @@ async def test_reading_a_decision_does_not_search_the_open_steps(monkeypatch):
     result, searches, search = await approve_all(job, await job.run("")), [], Run.still_open
     monkeypatch.setattr(Run, "still_open", lambda *given: searches.append(1) or search(*given))
     assert "review-49" in job.sessions.tree(result.session) and len(searches) < 10
+
+
+async def test_a_tool_cannot_change_the_codes_own_objects():
+    @tool
+    def extend(outline: Outline) -> None:
+        outline.parts.append("More")
+
+    @flow
+    async def job(steps) -> Outline:
+        await steps.run("extend", extend, outline := Outline(parts=[]))
+        return await steps.review("check", outline)
+
+    assert (await approve_all(job, await job.run(""))).output == Outline(parts=[])

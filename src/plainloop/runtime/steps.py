@@ -129,14 +129,14 @@ def _keeping(parameters: Parameters, named: Json, arguments: Json) -> Parameters
 
 
 def _as_given(given: Any, valid: Any) -> Any:
-    """The valid value, with the code's own objects in place of their copies."""
+    """The valid value, with the code's own objects in place of those made from the sketch."""
     if type(given) is not type(valid) or isinstance(given, str | int | float):
         return valid
     if type(given) is dict:
         return {key: _as_given(given.get(key), item) for key, item in valid.items()}
     if type(given) in (list, tuple):
         return type(given)(map(_as_given, given, valid)) if len(given) == len(valid) else valid
-    return given
+    return copy.deepcopy(given)  # a change to it would be missing from the next pass
 
 
 def _plain(function: Callable[..., Any], args: Any, kwargs: Json, parameters: Parameters) -> Tool:
