@@ -5,6 +5,7 @@ import asyncio
 import json
 import re
 import runpy
+import threading
 from functools import partial
 
 import pytest
@@ -218,3 +219,9 @@ async def test_a_pipeline_has_the_types_of_its_first_and_last_functions():
         assert (await triple.run(given)).output == Order(count=3)
     parsed = await pipeline(Order.model_validate_json).run('{"count": 2}')
     assert parsed.output == Order(count=2)
+
+
+async def test_a_check_that_hangs_cannot_keep_the_process_alive(provider):
+    provider.script("An answer")
+    checked = retry(agent(provider, "a"), lambda _: threading.current_thread().daemon, attempts=1)
+    assert (await checked.run("Task")).status == "done"

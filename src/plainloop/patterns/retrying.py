@@ -1,6 +1,5 @@
 """Retry: the whole task again, with the last failure shown, until a check passes."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, TypeVar
@@ -26,12 +25,9 @@ def retry(
     if attempts < 1:
         raise UsageError("attempts is a number from 1 up.")
 
-    async def find_fault(answer: T) -> str:
-        verdict = await asyncio.to_thread(check, answer)
-        verdict = await verdict if isawaitable(verdict) else verdict
-        if isinstance(verdict, str):
-            return verdict
-        return "" if verdict or verdict is None else "It did not pass the check."
+    def find_fault(answer: T) -> Any:  # not async, so it gets a thread that cannot hold up an exit
+        verdict = check(answer)
+        return _awaited(verdict) if isawaitable(verdict) else _fault(verdict)
 
     async def retry(steps: Steps, task: str) -> T:
         request = task
@@ -48,3 +44,13 @@ def retry(
         raise StepFailed(f"attempt-{attempts}", "check", fault)
 
     return flow(retry, output=agent.output, **options)
+
+
+async def _awaited(verdict: Awaitable[Verdict]) -> str:
+    return _fault(await verdict)
+
+
+def _fault(verdict: Verdict) -> str:
+    if isinstance(verdict, str):
+        return verdict
+    return "" if verdict or verdict is None else "It did not pass the check."
