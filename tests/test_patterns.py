@@ -225,3 +225,13 @@ async def test_a_check_that_hangs_cannot_keep_the_process_alive(provider):
     provider.script("An answer")
     checked = retry(agent(provider, "a"), lambda _: threading.current_thread().daemon, attempts=1)
     assert (await checked.run("Task")).status == "done"
+
+
+def test_a_pattern_refuses_what_it_cannot_use(provider):
+    model, worker = provider.model(), agent(provider, "worker")
+    with pytest.raises(UsageError, match="replans"):
+        plan_and_execute(model, worker, replans=-1)
+    with pytest.raises(UsageError, match="needs specialists"):
+        router(model, {"bills": worker})
+    with pytest.raises(UsageError, match="needs stages"):
+        pipeline([worker, worker])

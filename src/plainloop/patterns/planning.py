@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from plainloop import Agent, Flow, Model, StepFailed, Steps, flow
+from plainloop import Agent, Flow, Model, StepFailed, Steps, UsageError, flow
 
 PLANNER = (
     "Split the user's goal into as few tasks as will do, for a worker to carry out. Do none of "
@@ -50,6 +50,8 @@ def plan_and_execute(
     **options: Any,
 ) -> Flow[str]:
     """`model` plans, and writes the answer. `abilities` tells it what the worker can do."""
+    if replans < 0:
+        raise UsageError("replans is a number from 0 up.")
     known = f" The worker can use: {abilities}" * bool(abilities)
     planner = Agent(model, instructions=PLANNER + known, output=Plan, name="planner")
     writer = Agent(model, instructions="Answer the goal from the results given.", name="writer")

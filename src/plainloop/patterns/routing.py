@@ -20,7 +20,7 @@ def router(
     Each message is routed, and whoever gets it sees the conversation so far. With `hand_over`,
     the first one chosen keeps the session.
     """
-    if not specialists:
+    if not specialists or not all(isinstance(one, tuple | list) for one in specialists.values()):
         raise UsageError('A router needs specialists, as in {"billing": (agent, "Invoices")}.')
     menu = "".join(f"\n- {name}: {purpose}" for name, (_, purpose) in specialists.items())
     instructions = f"Do not answer the message. Name the specialist who should:{menu}"
