@@ -697,3 +697,16 @@ async def test_a_tool_cannot_change_the_codes_own_objects():
         return await steps.review("check", outline)
 
     assert (await approve_all(job, await job.run(""))).output == Outline(parts=[])
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+async def test_the_tree_shows_nothing_as_waiting_once_its_run_is_over(replaced):
+    @flow
+    async def job(steps, wait: bool):
+        if wait:
+            await asyncio.gather(steps.review("own", 1), steps.run("child", flow(lambda_flow)))
+
+    await job.run(True, session="s")
+    assert job.sessions.tree("s").count("waiting") == 4
+    await (job.run(False, session="s") if replaced else job.cancel("s"))
+    assert "waiting" not in job.sessions.tree("s")

@@ -42,8 +42,10 @@ def as_mermaid(runs: list[Run]) -> str:
     return "\n".join(["flowchart LR", *(line for run in runs for line in lines(_of_run(run), ""))])
 
 
-def _of_run(run: Run) -> _Node:
-    status = run.end["status"] if run.end else "unfinished"
+def _of_run(run: Run, status: str | None = None) -> _Node:
+    status = status or (run.end["status"] if run.end else "unfinished")
+    if status == "waiting" and not run.undecided:  # its question is void, or has been answered
+        status = "unfinished"
     below = [_of_call(call) for call in with_inner(run.calls) if call.child or call.step]
     return _Node(
         _short(run.agent or "agent"), f"{status} · {total_text(run.usage, run.seconds)}", below
@@ -52,12 +54,14 @@ def _of_run(run: Run) -> _Node:
 
 def _of_call(call: CallState) -> _Node:
     if call.child:
-        node = _of_run(call.child)
+        # A call can be closed while its child still waits.
+        node = _of_run(call.child, call.status if call.child.is_unfinished else None)
         same = call.child.agent == call.name
         return node if same else node._replace(name=f"{_short(call.name)} ({node.name})")
-    status = "done" if call.status == "ok" else call.status or "unfinished"
+    ended = "done" if call.status == "ok" else call.status
+    status = ended or ("waiting" if call.waits else "unfinished")
     what = _short(call.step["what"]) if call.step else ""
-    return _Node(f"{_short(call.name)} ({what})", "waiting" if call.waits else status, [])
+    return _Node(f"{_short(call.name)} ({what})", status, [])
 
 
 def _short(name: str) -> str:
