@@ -235,3 +235,11 @@ def test_a_pattern_refuses_what_it_cannot_use(provider):
         router(model, {"bills": worker})
     with pytest.raises(UsageError, match="needs stages"):
         pipeline([worker, worker])
+
+
+async def test_a_follow_up_is_planned_with_the_last_answer_in_sight(provider):
+    provider.script(plan(a=""), "Did it", "A long essay", plan(a=""), "Did it", "Short")
+    planned = plan_and_execute(provider.model(), agent(provider, "worker"))
+    await planned.run("Write an essay", session="s")
+    assert (await planned.run("Make it shorter", session="s")).output == "Short"
+    assert all("A long essay" in said(provider.requests[n]) for n in (3, 5))

@@ -57,6 +57,8 @@ def plan_and_execute(
     writer = Agent(model, instructions="Answer the goal from the results given.", name="writer")
 
     async def plan_and_execute(steps: Steps, goal: str) -> str:
+        if last := steps.earlier("answer", writer):  # a follow-up makes no sense without it
+            goal = _listed(goal, "The answer to the user's last message:", [last])
         done, failed = list[str](), list[str]()
         for round in range(1, replans + 2):
             request = _listed(goal, "Done, and not to be done again:", done)
