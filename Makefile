@@ -43,7 +43,7 @@ venv-module:
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[local,embeddings,code,mcp,search,dev]'
+	$(INSTALL) --editable '.[local,embeddings,code,mcp,search,server,cluster,otel,dev]'
 	@touch $@ .venv/.local
 
 # What the tests run, as COMMAND:PACKAGE. A test whose program is missing is skipped by name.

@@ -6,6 +6,7 @@ from pathlib import Path
 import pexpect
 import pytest
 from platformdirs import user_cache_path
+from support.databases import Postgres, Redis
 from support.server import SPECS, Provider, Weather
 
 MODELS = os.environ.get("PLAINLOOP_MODELS") or str(user_cache_path("plainloop") / "models")
@@ -59,6 +60,25 @@ def weather(monkeypatch):
 @pytest.fixture
 def store(tmp_path):
     return tmp_path / "agent.db"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(None, "fsync=off", "max_connections=300") as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_store(request, tmp_path):
+    if request.param == "sqlite":
+        return tmp_path / "agent.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -15,8 +15,6 @@ from support.samples import records, statuses
 from support.shop import effects
 
 from plainloop import Agent, SessionBusy, Sessions, UsageError
-from plainloop.runtime import journal
-from plainloop.stores import sqlite
 from plainloop.testing import ScriptedModel, call
 
 SLOW = """
@@ -113,8 +111,7 @@ def test_a_paused_holder_that_lost_its_lease_writes_and_runs_nothing_more(runnin
 
 
 async def test_a_slow_call_keeps_its_lease(store, monkeypatch):
-    for module in (journal, sqlite):
-        monkeypatch.setattr(module, "LEASE_SECONDS", 0.9)
+    monkeypatch.setattr("plainloop.stores.base.LEASE_SECONDS", 0.9)
 
     async def slow():
         await asyncio.sleep(1.5)

@@ -98,7 +98,7 @@ def test_a_chat_goes_on_past_its_limit_with_a_summary(store):
 def test_a_question_about_a_file_in_a_workspace(ask):
     Path("work").mkdir()
     Path("work/meeting.txt").write_text("The launch moves to 14 March. Its budget is 8,200 euros.")
-    answer, calls = ask("What is the budget, according to meeting.txt?", "--workspace", "work")
+    answer, calls = ask("Read meeting.txt. What is the budget?", "--workspace", "work")
     assert "read_file" in calls and "8200" in answer.replace(",", "")
 
 

@@ -53,11 +53,11 @@ def test_a_file_that_is_not_ours_to_write_is_named_and_left_as_it_is(store, make
     assert store.read_bytes() == before
 
 
-def test_a_folder_or_a_url_is_not_a_store(tmp_path):
+def test_a_folder_or_another_url_is_not_a_store(tmp_path):
     with pytest.raises(StoreError, match="Check that it is a file"):
         Agent(ScriptedModel(), store=tmp_path).run_sync("Go")
     with pytest.raises(UsageError, match="path of a SQLite file") as raised:
-        Agent(ScriptedModel(), store="postgresql://me:secret@localhost/db")
+        Agent(ScriptedModel(), store="mysql://me:secret@localhost/db")
     assert "secret" not in str(raised.value)
 
 
@@ -134,7 +134,7 @@ def test_a_call_is_committed_before_it_runs_and_synced_unless_it_is_repeatable(s
         [],
     )
     agent.sessions.import_file(FIXTURES / "format-1.jsonl")  # opens the connection
-    agent._store._db._db.set_trace_callback(statements.append)
+    agent._store.db._db.set_trace_callback(statements.append)
     assert agent.run_sync("Go").calls[1].result == '["reply", "call"]'
     (start,) = [n for n, text in enumerate(statements) if text.endswith("= FULL")]
     last = statements[statements.index("COMMIT", start) - 1]

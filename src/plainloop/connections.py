@@ -1,39 +1,52 @@
-"""One pool of HTTP connections for each event loop, closed when that loop ends."""
+"""Pools of connections: one of each kind for each event loop, closed when that loop ends."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-_pools: dict[asyncio.AbstractEventLoop, tuple["ClientSession", object]] = {}
+T = TypeVar("T")
+_Key = tuple[asyncio.AbstractEventLoop, str]
+
+_pools: dict[_Key, tuple[Any, object]] = {}
+_opening: dict[_Key, asyncio.Lock] = {}
+
+
+async def for_this_loop(name: str, open: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+    if (key := (asyncio.get_running_loop(), name)) not in _pools:
+        for closed in [other for other in list(_opening) if other[0].is_closed()]:
+            _pools.pop(closed, None)
+            _opening.pop(closed, None)
+        async with _opening.setdefault(key, asyncio.Lock()):
+            if key not in _pools:
+                owner = _own(key, open())
+                _pools[key] = await anext(owner), owner
+    return cast(T, _pools[key][0])
+
+
+async def _own(key: _Key, opening: AbstractAsyncContextManager[T]) -> AsyncGenerator[T]:
+    """A loop closes its open generators as it shuts down: the only such hook that asyncio has."""
+    async with opening as opened:
+        try:
+            yield opened
+        finally:
+            _pools.pop(key, None)
 
 
 async def pool() -> "ClientSession":
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for closed in [other for other in list(_pools) if other.is_closed()]:
-            _pools.pop(closed, None)
-        owner = _own_pool(loop)
-        _pools[loop] = await anext(owner), owner
-    return _pools[loop][0]
+    return await for_this_loop("http", _http)
 
 
-async def _own_pool(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["ClientSession"]:
-    """A loop closes its open generators as it shuts down: the only such hook that asyncio has."""
+def _http() -> "ClientSession":
     import aiohttp
 
     connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar()
-    ) as http:
-        try:
-            yield http
-        finally:
-            _pools.pop(loop, None)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 @lru_cache(maxsize=256)

@@ -6,15 +6,17 @@ from typing import Any, Generic, TypedDict, Unpack, cast
 from typing_extensions import TypeForm, TypeVar
 
 from plainloop.core.values import Event, Limits, Result
+from plainloop.errors import UsageError
 from plainloop.memory.memories import Memories
 from plainloop.runtime.blocking import block_on
+from plainloop.runtime.cancelling import cancel
 from plainloop.runtime.children import Delegate, delegate
-from plainloop.runtime.inbox import cancel, decisions
+from plainloop.runtime.inbox import decisions
 from plainloop.runtime.journal import Emit
 from plainloop.runtime.program import Program
 from plainloop.runtime.turns import Turn, events_of
 from plainloop.sessions import Sessions
-from plainloop.stores.base import Store
+from plainloop.stores.store import Store
 from plainloop.tool import Tool
 from plainloop.typed.parameters import from_signature
 
@@ -134,3 +136,10 @@ class Runnable(Generic[Input, T]):
 
 
 AnyRunnable = Runnable[Any, Any]
+
+
+def own_store(agents: Iterable[AnyRunnable]) -> str | None:
+    locations = {agent._store.location for agent in agents} - {None}
+    if len(locations) > 1:
+        raise UsageError("These agents have different stores, and a service has one. Name it.")
+    return locations.pop() if locations else None

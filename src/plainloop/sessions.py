@@ -17,10 +17,11 @@ from plainloop.inspection.timeline import timeline
 from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.journal import check_names, new_id, read
+from plainloop.runtime.journal import check_names, erase, new_id, read
 from plainloop.runtime.program import Program
 from plainloop.stores import open_store
-from plainloop.stores.base import Store
+from plainloop.stores.base import Row
+from plainloop.stores.store import Store
 
 
 class _Agent(Protocol):
@@ -40,8 +41,12 @@ class SessionInfo:
     title: str
 
 
+def info(row: Row) -> SessionInfo:
+    return SessionInfo(row.session, row.user or None, row.agent, row.status, row.updated, row.title)
+
+
 class Sessions:
-    """The sessions in a SQLite file, or as `agent.sessions`, those in an agent's store.
+    """The sessions in a store, or as `agent.sessions`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
     """
@@ -58,14 +63,7 @@ class Sessions:
     def list(self, *, user: str | None = None) -> builtins.list[SessionInfo]:
         """The latest first. With no user, everyone's."""
         check_names(user=user)
-        found = []
-        for row in block_on(self._store.rows(user)):
-            status = row.end["status"] if row.end else "running" if row.active else "interrupted"
-            agent, title = row.first["agent"], row.first["text"]
-            found.append(
-                SessionInfo(row.session, row.user or None, agent, status, row.updated, title)
-            )
-        return found
+        return [info(row) for row in block_on(self._store.rows(user))]
 
     def pending(self, *, user: str | None = None) -> builtins.list[Pending]:
         """The calls that wait for a person, oldest first. With no user, everyone's."""
@@ -142,17 +140,8 @@ class Sessions:
 
     def delete(self, session: str, *, user: str | None = None) -> None:
         """Erase a session that has no active run."""
-
-        async def work() -> None:
-            # Without reading the journal, so that a damaged one can be deleted too.
-            lease = await self._store.acquire(user or "", session, create=False)
-            try:
-                await self._store.delete(lease)
-            finally:
-                await self._store.release(lease)
-
         check_names(session=session, user=user)
-        block_on(work())
+        block_on(erase(self._store, user, session))
 
     def _read(self, session: str, user: str | None) -> builtins.list[Record]:
         return block_on(read(self._store, user, session))

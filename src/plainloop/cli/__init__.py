@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from plainloop.cli import chat, inspecting, mcp_server, memory, running, tools
+from plainloop.cli import chat, inspecting, keys, mcp_server, memory, running, serving, tools
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
 from plainloop.errors import PlainloopError, UsageError
@@ -28,10 +28,12 @@ def _app() -> App:
         *(inspecting.pending, running.approve, running.deny),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
         *(inspecting.export, inspecting.import_, tools.tools, mcp_server.mcp),
+        *(serving.serve, serving.worker),
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)
-    app.command(memory.commands(sort_key=len(commands)))
+    app.command(keys.commands(sort_key=len(commands)))
+    app.command(memory.commands(sort_key=len(commands) + 1))
     return app
 
 

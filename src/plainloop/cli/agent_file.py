@@ -24,7 +24,7 @@ def absolute(reference: str) -> str:
 
 
 @cache
-def load_agents(file: str) -> dict[str, AnyRunnable]:
+def _defined(file: str) -> dict[str, AnyRunnable]:
     """The agents and flows at the top level, by their variables' names."""
     path = Path(file).expanduser()
     if not path.is_file():
@@ -35,9 +35,17 @@ def load_agents(file: str) -> dict[str, AnyRunnable]:
     return agents
 
 
+def load_agents(reference: str) -> dict[str, AnyRunnable]:
+    """The one that is named, or else all whose names do not begin with an underscore."""
+    file, name = _split(reference)
+    if name:
+        return {name: load_agent(reference)}
+    return {key: value for key, value in _defined(file).items() if not key.startswith("_")}
+
+
 def load_agent(reference: str) -> AnyRunnable:
     file, name = _split(reference)
-    agents = load_agents(file)
+    agents = _defined(file)
     # A file that has one flow has agents for that flow to use.
     flows = [key for key, value in agents.items() if value._blueprint.is_flow]
     first, *others = flows or agents

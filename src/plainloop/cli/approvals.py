@@ -12,6 +12,7 @@ from plainloop.errors import NotPending, UsageError
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
+from plainloop.stores.base import without_password
 from plainloop.typed.context import Context
 
 
@@ -31,7 +32,11 @@ def show_pending(pending: Pending) -> str:
 
 
 def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
-    options = "" if store == str(default_store()) else f" --store {shlex.quote(str(store))}"
+    options = (
+        ""
+        if store == str(default_store())
+        else f" --store {shlex.quote(without_password(str(store)))}"
+    )
     options += " --agent FILE.py" * (not flags) + " --base-url URL" * ("base_url" in flags)
     target = pending.id + options
     return f"  plainloop approve {target}\n  plainloop deny {target} --reason '...'"

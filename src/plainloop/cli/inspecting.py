@@ -42,7 +42,7 @@ def sessions(
     elif json:
         answer(as_json(stored.list(user=place.user)))
     elif not (found := stored.list(user=place.user)):
-        say(f"There are no sessions in {place.location()}.")
+        say(f"There are no sessions in {place.shown()}.")
     else:
         names = [visible(info.id + (f" (user {info.user})" if info.user else "")) for info in found]
         width = min(40, max(map(len, names)))
@@ -59,7 +59,7 @@ def pending(*, json: JsonFlag = False, place: Place = Place()) -> int:
     if json:
         answer(as_json(found))
     elif not found:
-        say(f"Nothing is waiting in {place.location()}.")
+        say(f"Nothing is waiting in {place.shown()}.")
     else:
         for item in found:
             flags = fold(stored._read(item.session, item.user)).flags

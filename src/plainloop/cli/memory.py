@@ -35,7 +35,7 @@ def list_(
     """
     found = _existing(place).list(user=place.user, slot=slot, superseded=all)
     like = " of that user or slot" * bool(place.user or slot)
-    return _show(found, json, f"Nothing{like} is remembered in {place.location()}.")
+    return _show(found, json, f"Nothing{like} is remembered in {place.shown()}.")
 
 
 def search(query: str, /, *, slot: str = "", json: JsonFlag = False, place: Place = Place()) -> int:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from plainloop.agent import Agent
-from plainloop.cli.agent_file import absolute, load_agent
+from plainloop.cli.agent_file import absolute, load_agent, load_agents
 from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import say
 from plainloop.cli.toolkits import FLAGS, toolkits
@@ -18,12 +18,13 @@ from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.providers.model import Model
-from plainloop.runnable import AnyRunnable
+from plainloop.runnable import AnyRunnable, own_store
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.runtime.toolbox import Toolbox
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
+from plainloop.stores.base import is_url, without_password
 
 _OF_THE_MODEL = "model", "base_url", "protocol", "window"
 
@@ -34,7 +35,7 @@ class Place:
     agent: str | None = None
     """FILE.py or FILE.py:NAME that defines the agent."""
     store: str | None = None
-    """The SQLite file for sessions. By default the agent's own, or one in your data folder."""
+    """A SQLite file or a postgresql:// URL. By default the agent's, or one in your data folder."""
     user: str | None = None
     """Whose sessions."""
 
@@ -42,10 +43,13 @@ class Place:
         own = not self.store and self.agent and load_agent(self.agent)._store.location
         return open_store(self.store or own or default_store()).location or ":memory:"
 
+    def shown(self) -> str:
+        return without_password(self.location())
+
     def sessions(self) -> Sessions:
         """For commands that read, where a mistyped path must not look like an empty store."""
         location = self.location()
-        if self.store and not os.path.exists(location):
+        if self.store and not (is_url(location) or os.path.exists(location)):
             raise UsageError(f"There is no store {self.store}. Check the path.")
         return Sessions(location)
 
@@ -183,6 +187,11 @@ class Options(Place):
 
     def _given(self, *names: str) -> Json:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def service_store(agent: str | None, store: str | None) -> str:
+    own = not store and agent and own_store(load_agents(agent).values())
+    return store or own or str(default_store())
 
 
 def toolbox_of(agent: AnyRunnable) -> Toolbox:

@@ -12,7 +12,7 @@ from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.core.state import fold
 from plainloop.core.text import parse_json
 from plainloop.errors import NotPending, UsageError
-from plainloop.runtime import inbox
+from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.blocking import block_on
 
 JsonFlag = Annotated[bool, Parameter(negative="", help="Print JSON.")]
@@ -99,7 +99,7 @@ def cancel(session: str, /, *, by: str | None = None, place: Place = Place()) ->
     Args:
         by: Who cancelled it. By default your login name.
     """
-    stopped = block_on(inbox.cancel(place.sessions()._store, place.user, session, by))
+    stopped = block_on(cancelling.cancel(place.sessions()._store, place.user, session, by))
     say("Cancelled." if stopped else "The run had already ended.")
     return 0
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from plainloop.typed.content import jsonable
+
 # Control characters other than tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = {"dim": 2, "bold": 1, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
@@ -54,7 +56,4 @@ def set_apart() -> Iterator[None]:
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
-    from pydantic_core import to_jsonable_python
-
-    plain = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
-    return json.dumps(plain, ensure_ascii=False, indent=indent)
+    return json.dumps(jsonable(value), ensure_ascii=False, indent=indent)

@@ -140,7 +140,7 @@ class Run:
     @property
     def was_cut_short(self) -> bool:
         """By a crash or an exception, and not by anything that it did itself."""
-        return not self.end or self.end.get("reason") in ("model_error", "usage_error")
+        return not self.end or self.end.get("reason") in ("model_error", "usage_error", "quota")
 
     @property
     def is_unfinished(self) -> bool:

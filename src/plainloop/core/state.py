@@ -175,6 +175,9 @@ def _start(state: State, record: Record, parent: Run | None) -> None:
         state.windows.pop((state.model.origin, state.model.window), None)
     names = data["run"], data["key"], data["agent"]
     limits = Limits(**data["limits"]), data["own"]
+    for role, text in data.get("earlier", ()):  # a conversation that a client keeps for itself
+        said = Reply(text, [], "end", "", (), None, None, "", estimate_tokens(text))
+        _add(state, said if role == "assistant" else Content(text, [], "user"))
     places = record.seq, len(state.history)
     run = Run(*names, data["text"], data["require"], *limits, *places, "flow" in data)
     state.runs.append(run)

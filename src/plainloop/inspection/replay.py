@@ -128,7 +128,7 @@ class _Walk:
         self.matched += 1
 
     def _compare_end(self, end: Json) -> None:
-        if end.get("reason") in ("model_error", "usage_error"):
+        if end.get("reason") in ("model_error", "usage_error", "quota"):
             return
         action = self._decide()
         recorded = Finish(end["status"], end.get("reason"), output=end.get("output"))

@@ -1,6 +1,7 @@
 """A session as text for people."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from plainloop.core.calls import with_inner
 from plainloop.core.events import Record
@@ -64,33 +65,45 @@ def labelled(child: str | None, text: str) -> str:
 
 
 def timeline(records: list[Record], *, full: bool) -> str:
-    lines = []
-    for label, text in _history(records):
+    shown = []
+    for label, text, *_ in lines(records):
         # What a person was asked, and what they decided, is never cut short.
         whole = full or label in ("approval", "approved", "refused", "input", "tree")
         body = text if whole else shorten(text, SHOWN)
         body = (body if label == "input" else body.strip()).replace("\n", f"\n{INDENT}")
         gap = "\n" * (label in ("user", "total", "tree") or label.startswith("step"))
-        lines.append(f"{gap}{label:<12} {body}".rstrip())
-    return "\n".join(lines).strip()
+        shown.append(f"{gap}{label:<12} {body}".rstrip())
+    return "\n".join(shown).strip()
 
 
-def _history(records: list[Record]) -> Iterator[tuple[str, str]]:
+class Line(NamedTuple):
+    label: str
+    text: str
+    request: int | None = None  # that it is the reply to
+    step: int | None = None  # at which to fork, to keep it
+
+
+def lines(records: list[Record]) -> Iterator[Line]:
     root, spending, walk = State(), Spending(), _Walk()
     for record in records:
         state = root.at(record.data.get("in", ()))
         spending.count(state, record)
         apply(root, record)
-        for label, text in walk.lines(state, record):
-            yield label, labelled(state.run.agent if state.run.parent else None, text)
+        steps = walk.steps
+        for number, (label, text) in enumerate(walk.lines(state, record)):
+            request = walk.asked[state.run][0] if record.type == "reply" and not number else None
+            step = walk.steps if walk.steps > steps and not number else None
+            yield Line(
+                label, labelled(state.run.agent if state.run.parent else None, text), request, step
+            )
     if not root.run.end:
-        yield "unfinished", "The run is active, or was interrupted."
+        yield Line("unfinished", "The run is active, or was interrupted.")
     if any(call.child or call.step for run in root.runs for call in with_inner(run.calls)):
-        yield "tree", tree.as_text(root.runs)
+        yield Line("tree", tree.as_text(root.runs))
     usage = sum((run.usage for run in root.runs), Usage())
-    yield "total", total_text(usage, sum(run.seconds for run in root.runs))
+    yield Line("total", total_text(usage, sum(run.seconds for run in root.runs)))
     if usage.input_tokens:
-        yield "input", "\n".join(spending.lines(usage))
+        yield Line("input", "\n".join(spending.lines(usage)))
 
 
 class _Walk:

@@ -11,7 +11,7 @@ from plainloop.memory.shelf import Shelf
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.stores import open_store
-from plainloop.stores.base import Store
+from plainloop.stores.store import Store
 
 
 class Memories:

@@ -1,6 +1,5 @@
 """One user's memories: saving them, and finding them by their words or their meaning."""
 
-import asyncio
 import heapq
 import math
 from collections import defaultdict
@@ -12,7 +11,8 @@ from plainloop.core.values import Fact
 from plainloop.errors import UsageError
 from plainloop.memory import subjects
 from plainloop.memory.embeddings import Embedder
-from plainloop.stores.base import Entry, MemoryStore
+from plainloop.stores.base import Entry
+from plainloop.stores.memories import MemoryStore
 
 PROFILE = "profile"
 MAX_FACT = 2000  # characters
@@ -78,18 +78,12 @@ class Shelf:
         return heapq.nlargest(limit, await self._get(ids), key=score)
 
     async def by_meaning(self, query: str, slot: str, limit: int, embedder: Embedder) -> list[Fact]:
-        import numpy as np
-
         if not await self.store.latest(self.user, slot, limit=1):
             return []
-        (wanted,), best, after = await embedder.embed([query]), list[tuple[float, int]](), 0
+        (wanted,) = await embedder.embed([query])
         name = f"{embedder.name} {len(wanted)}"  # the model behind a name can be changed
         await self._embed_new(slot, embedder, name)
-        while rows := await self.store.vectors(self.user, slot, name, after):
-            ids, blobs = zip(*rows, strict=True)
-            scores = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1) @ wanted
-            best, after = heapq.nlargest(limit, [*best, *zip(scores, ids, strict=True)]), ids[-1]
-            await asyncio.sleep(0)  # a long scan must not hold up other runs
+        best = await self.store.nearest(self.user, slot, name, wanted.tobytes(), limit)
         return await self._get([id for score, id in best if score >= _RELATED])
 
     async def _embed_new(self, slot: str, embedder: Embedder, name: str) -> None:

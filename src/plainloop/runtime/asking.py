@@ -7,26 +7,33 @@ from plainloop.core.alarms import alarms
 from plainloop.core.decide import Ask, as_record
 from plainloop.core.fitting import has_fitted, may_be_overflow
 from plainloop.core.replies import reply_record
+from plainloop.core.state import State
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
 from plainloop.providers.failures import Overflow, Retries, StaleThinking
 from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
 from plainloop.providers.wire import Listener
+from plainloop.runtime import tracing
 from plainloop.runtime.journal import Journal
+from plainloop.runtime.meter import Grant
 
 
 async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -> None:
     state, target = journal.state, await model._connect()
     listen = journal.tell if journal.emit else None
-    request = requests.build(state, action)
-    await journal.append("request", {**as_record(action), "sha256": request.sha256})
-    seconds = journal.seconds_left(to_the_end=True)
-    if action.last and state.run.limits.seconds:  # the wrap-up gets a little time of its own
-        seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))
     try:
-        async with asyncio.timeout(seconds):
-            reply = await send(journal, model, target, request.body, listen)
+        async with journal.meter.request(model, state.size.tokens, action.max_tokens) as grant:
+            action = Ask(grant.max_tokens, action.last, action.without)
+            request = requests.build(state, action)
+            await journal.append("request", {**as_record(action), "sha256": request.sha256})
+            seconds = journal.seconds_left(to_the_end=True)
+            if action.last and state.run.limits.seconds:  # a wrap-up gets a little time of its own
+                seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))
+            async with asyncio.timeout(seconds):
+                record = await send(journal, model, target, request.body, state, grant, listen)
+            warnings = list(alarms(state, grant.usage["input_tokens"]))
+            journal.add("reply", record)
     except TimeoutError:
         await journal.append("discarded", {"reason": "The run's time is up.", "out_of_time": True})
         return
@@ -47,10 +54,6 @@ async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -
         await journal.append("overflow", {"cause": cause})
         return
 
-    record = reply_record(state, reply, action.max_tokens)
-    record["usage"]["cost"] = model._price(record["usage"])
-    warnings = list(alarms(state, record["usage"]["input_tokens"]))
-    journal.add("reply", record)
     for warning in warnings:
         await journal.warn(**warning)
 
@@ -60,7 +63,33 @@ async def send(
     model: Model,
     target: tuple[str, dict[str, str]],
     body: bytes,
+    state: State,
+    grant: Grant,
     listen: Listener | None = None,
+) -> Json:
+    """The reply as a record. Its usage is priced, and noted in the grant."""
+    with tracing.span("chat", model._settings.name or model.spec) as span:
+        if span:
+            request = tracing.of_request(model._settings, grant.max_tokens)
+            tracing.note(span, {**request, "conversation.id": journal.session})
+        reply = await _until_it_works(journal, model, target, body, listen)
+        record = reply_record(state, reply, grant.max_tokens)
+        grant.usage = record["usage"]
+        grant.usage["cost"] = model._price(grant.usage)
+        if span:
+            reasons = [record.get("reason", record["stop"])]
+            tracing.note(
+                span, {**tracing.of_usage(grant.usage), "response.finish_reasons": reasons}
+            )
+        return record
+
+
+async def _until_it_works(
+    journal: Journal,
+    model: Model,
+    target: tuple[str, dict[str, str]],
+    body: bytes,
+    listen: Listener | None,
 ) -> Json:
     retries = Retries(model._retries)
     while True:

@@ -14,9 +14,10 @@ from plainloop.core.calls import abandoned, refused_before, result_record
 from plainloop.core.events import CallState, CallStatus, Content
 from plainloop.core.stored import preview
 from plainloop.core.text import Json, shorten
+from plainloop.runtime import tracing
+from plainloop.runtime.cancelling import raise_if_cancelled
 from plainloop.runtime.checks import Valid, log, needs_approval, validate
 from plainloop.runtime.children import Delegate
-from plainloop.runtime.inbox import raise_if_cancelled
 from plainloop.runtime.inner import Inner
 from plainloop.runtime.invoke import Failure, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import Journal, new_id
@@ -131,6 +132,15 @@ class Calls:
                 task.cancel()
 
     async def _run(self, valid: Valid) -> None:
+        call = valid.call
+        with tracing.span("execute_tool", call.name) as span:
+            if span:
+                tracing.note(span, {"tool.name": call.name, "tool.call.id": call.id})
+            await self._execute(valid)
+            if span and call.status in ("error", "unknown"):
+                tracing.fail(span, call.status)
+
+    async def _execute(self, valid: Valid) -> None:
         call, tool, left = valid.call, valid.tool, self.journal.seconds_left()
         if await self._skip(call):
             return

@@ -11,7 +11,6 @@ from plainloop.core.compaction import Planner
 from plainloop.core.decide import Ask, as_record
 from plainloop.core.events import Content, Reply
 from plainloop.core.fitting import Compact
-from plainloop.core.replies import reply_record
 from plainloop.core.summaries import digest
 from plainloop.core.text import Json, clip, estimate_tokens, shorten
 from plainloop.core.values import Cut, History, Round
@@ -116,20 +115,23 @@ class Compaction:
             "system": prompts.SUMMARISE.format(words=wanted // 2),
             "text": prompts.SUMMARY_REQUEST.format(task=task, record=record),
         }
-        alone, action = lone_state(asked), Ask(room)
+        alone = lone_state(asked)
         alone.size.tokens = estimate_tokens(asked["system"] + asked["text"])
-        request = Requests().build(alone, action)
         try:
-            async with asyncio.timeout(journal.seconds_left()):
-                target = await model._connect()
+            async with (
+                asyncio.timeout(journal.seconds_left()),
+                journal.meter.request(model, alone.size.tokens, room) as grant,
+            ):
+                target, action = await model._connect(), Ask(grant.max_tokens)
+                request = Requests().build(alone, action)
                 await journal.append(
                     "request", {**as_record(action), "sha256": request.sha256, "summary": asked}
                 )
-                reply = reply_record(alone, await send(journal, model, target, request.body), room)
+                reply = await send(journal, model, target, request.body, alone, grant)
         except (ModelError, TimeoutError) as error:
             cause = str(error) or "The run's time is up."
         else:
-            self.usage = {**reply["usage"], "cost": model._price(reply["usage"])}
+            self.usage = reply["usage"]
             text: str = reply.get("text", "").strip()
             if text and reply["stop"] == "end" and "calls" not in reply:
                 return text

@@ -1,9 +1,8 @@
-"""Decisions and cancels. Any process may post them; the lease's holder puts them in the journal."""
+"""Decisions. Any process may post them; the lease's holder puts them in the journal."""
 
-import asyncio
 import getpass
 import time
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,15 +12,13 @@ from plainloop.core.run import Run
 from plainloop.core.state import State, fold
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Pending
-from plainloop.errors import NotPending, PlainloopError, SessionBusy, StoreError, UsageError
+from plainloop.errors import NotPending, UsageError
 from plainloop.runtime.checks import validate
 from plainloop.runtime.children import Delegate
-from plainloop.runtime.journal import Journal, check_names, hold, read
+from plainloop.runtime.journal import Journal, check_names, read
 from plainloop.runtime.program import Program, check_kind
-from plainloop.stores.base import Store
+from plainloop.stores.store import Store
 from plainloop.typed.context import Context
-
-POLL_SECONDS = 0.25
 
 
 def decisions(
@@ -51,7 +48,7 @@ def decisions(
     }
     for id in chosen:
         check_names(**{"An approval's id": id})
-    return {id: clean({"id": id, **data, **_signature(by)}) for id, data in chosen.items()}
+    return {id: clean({"id": id, **data, **signed(by)}) for id, data in chosen.items()}
 
 
 def _as_json(arguments: Mapping[str, Any]) -> Json:
@@ -63,7 +60,7 @@ def _as_json(arguments: Mapping[str, Any]) -> Json:
         raise UsageError("Edited arguments must be one JSON object.") from None
 
 
-def _signature(by: str | None) -> Json:
+def signed(by: str | None) -> Json:
     if by is None:
         with suppress(KeyError, OSError):  # a container's user can have no name
             by = getpass.getuser()
@@ -136,85 +133,3 @@ async def _check_approvals(
 async def record_decisions(journal: Journal) -> None:
     for decision in (await journal.inbox(list(journal.state.run.undecided))).values():
         await journal.append("decision", decision)
-
-
-def _cancel_id(run: Run) -> str:
-    """It names one stretch of work, so it can never stop a later resume."""
-    return f"cancel-{run.opened}"
-
-
-def cancelled(signature: Json) -> Json:
-    return {
-        "status": "cancelled",
-        "reason": "cancelled",
-        "detail": "The run was cancelled.",
-        **signature,
-    }
-
-
-class Cancel(Exception):
-    """Someone has asked for the run to stop. The argument says who and when."""
-
-
-async def raise_if_cancelled(journal: Journal) -> None:
-    for signature in (await journal.inbox([_cancel_id(journal.root.run)])).values():
-        raise Cancel(signature)
-
-
-async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> None:
-    """Do the work, unless this task or another process cancels it first."""
-
-    async def stop(signature: Json) -> None:
-        # Open calls stay open, as after a crash: the next resume or message settles them.
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-        if not journal.state.run.end:
-            journal.add("end", cancelled(signature))
-        await journal.writer.commit()
-
-    task, watch = asyncio.create_task(work), asyncio.create_task(_watch(journal))
-    try:
-        await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
-        (task if task.done() else watch).result()
-    except Cancel as asked:
-        await stop(*asked.args)
-    except asyncio.CancelledError:
-        with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
-            await stop({})
-        raise
-    finally:
-        watch.cancel()
-        task.cancel()
-
-
-async def _watch(journal: Journal) -> None:
-    while True:
-        await asyncio.sleep(POLL_SECONDS)
-        with suppress(StoreError):  # the next append reports it
-            await raise_if_cancelled(journal)
-
-
-async def record_cancel(journal: Journal) -> None:
-    """Act on a cancel that came too late for the last holder, or when there was none."""
-    try:
-        await raise_if_cancelled(journal)
-    except Cancel as asked:
-        if journal.state.run.is_unfinished:
-            await journal.append("end", cancelled(*asked.args))
-
-
-async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
-    """Returns once the run has ended, and says whether that was by being cancelled."""
-    records, signature = await read(store, user, session), clean(_signature(by))
-    seen = len(records)
-    while (run := fold(records).run).is_unfinished:
-        await store.post(user or "", session, {_cancel_id(run): signature})
-        with suppress(SessionBusy):
-            async with hold(store, user, session) as journal:
-                await record_cancel(journal)
-        records = await read(store, user, session)
-        for record in records[seen:]:
-            if record.type == "end" and record.data["status"] != "waiting":
-                return bool(record.data["status"] == "cancelled")
-        await asyncio.sleep(POLL_SECONDS / 2)
-    return False

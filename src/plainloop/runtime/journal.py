@@ -14,8 +14,11 @@ from plainloop.core.state import apply, fold
 from plainloop.core.text import Json, clean, clean_text, shorten
 from plainloop.core.values import Event
 from plainloop.errors import SessionBusy, StoreError, UsageError
+from plainloop.runtime.meter import Meter
 from plainloop.runtime.writer import Writer
-from plainloop.stores.base import LEASE_SECONDS, Lease, Store, no_session
+from plainloop.stores import base
+from plainloop.stores.base import Lease, no_session
+from plainloop.stores.store import Store
 
 MAX_NAME = 1000  # characters in a session id, a key or a user
 
@@ -38,7 +41,7 @@ class Journal:
         self.replied = asyncio.Event()  # wakes the children that wait for a share of the limits
         self.turnstile = asyncio.Lock()
         self._above: list[tuple[Journal, CallState]] = []
-        self.writer = Writer(store, lease)
+        self.writer, self.lease, self.meter = Writer(store, lease), lease, Meter()
 
     def inside(self, holder: CallState, place: str, name: str) -> "Journal":
         child = copy.copy(self)
@@ -126,7 +129,7 @@ async def hold(
 
 async def _keep(store: Store, lease: Lease) -> None:
     while True:
-        await asyncio.sleep(LEASE_SECONDS / 3)
+        await asyncio.sleep(base.LEASE_SECONDS / 3)
         with suppress(StoreError):  # the next append reports it
             await store.renew(lease)
 
@@ -137,6 +140,15 @@ async def read(store: Store, user: str | None, session: str) -> list[Record]:
     if not (records := await store.read(user or "", session)):
         raise no_session(session)
     return records
+
+
+async def erase(store: Store, user: str | None, session: str) -> None:
+    """Without reading the journal, so that a damaged one can be deleted too."""
+    lease = await store.acquire(user or "", session, create=False)
+    try:
+        await store.delete(lease)
+    finally:
+        await store.release(lease)
 
 
 def new_id() -> str:

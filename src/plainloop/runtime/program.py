@@ -9,7 +9,9 @@ from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import ModelError, UsageError
+from plainloop.runtime import tracing
 from plainloop.runtime.journal import Journal, new_id
+from plainloop.runtime.meter import OverQuota
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 from plainloop.typed.output import Output
@@ -61,9 +63,20 @@ def check_kind(program: Program, run: Run) -> None:
 
 async def perform(program: Program, journal: Journal, deps: Any) -> None:
     """An error that goes on up to the caller ends each run on its way, ready to be resumed."""
-    try:
-        await program.work(journal, deps)
-    except (ModelError, UsageError) as error:
-        reason = "model_error" if isinstance(error, ModelError) else "usage_error"
-        await journal.append("end", as_record(Finish("failed", reason, journal.redact(str(error)))))
-        raise
+    run, kind = journal.state.run, "workflow" if program.is_flow else "agent"
+    with tracing.span(f"invoke_{kind}", journal.name) as span:
+        if span:
+            tracing.note(span, {f"{kind}.name": journal.name, "conversation.id": journal.session})
+        try:
+            await program.work(journal, deps)
+        except OverQuota as error:
+            await journal.append("end", as_record(Finish("stopped", "quota", str(error))))
+            if run.parent:
+                raise
+        except (ModelError, UsageError) as error:
+            reason = "model_error" if isinstance(error, ModelError) else "usage_error"
+            failure = Finish("failed", reason, journal.redact(str(error)))
+            await journal.append("end", as_record(failure))
+            raise
+        if span and run.end and run.end["status"] == "failed":
+            tracing.fail(span, run.end["reason"])

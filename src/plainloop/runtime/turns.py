@@ -12,10 +12,13 @@ from plainloop.core.text import Json
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.runtime import inbox
+from plainloop.runtime.cancelling import record_cancel, until_cancelled
 from plainloop.runtime.children import family
 from plainloop.runtime.journal import Emit, Journal, check_names, hold, new_id
+from plainloop.runtime.meter import Meter
 from plainloop.runtime.program import Program, check_kind, opening, perform
-from plainloop.stores.base import Store, no_session
+from plainloop.stores.base import no_session
+from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 
 
@@ -29,6 +32,7 @@ class Turn:
     user: str | None = None
     deps: Any = None
     limits: Limits | None = None
+    meter: Meter | None = None
 
     async def start(
         self, input: Any, session: str | None, key: str | None, require: Iterable[str]
@@ -44,12 +48,28 @@ class Turn:
                 if same.was_cut_short and same is runs[-1]:
                     return await self._carry_on(journal)
                 return self._result(journal, same)
-            if runs:
-                self._listen_to(journal)  # so that the caller sees what its message voided
-                await inbox.record_decisions(journal)
-                for record in closing(runs[-1], "replaced", "A new message took the run's place."):
-                    await journal.append(*record)
-            return await self._drive(journal, "start", start)
+            return await self._begin(journal, start)
+
+    async def take_up(self, message: Json, session: str, key: str, reopen: int) -> Result[Any]:
+        """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
+        await self.agent.connect()
+        async with hold(self.store, self.user, session, create=bool(message)) as journal:
+            runs = journal.state.runs
+            if not (run := next((run for run in runs if run.key == key), None)):
+                start = opening(self.agent.name, key) | message | self._settings(None)
+                return await self._begin(journal, start)
+            await record_cancel(journal)
+            if run is runs[-1] and (run.is_unfinished or run.end_seq == reopen):
+                return await self._carry_on(journal)
+            return self._result(journal, run)
+
+    async def _begin(self, journal: Journal, start: Json) -> Result[Any]:
+        for last in journal.state.runs[-1:]:
+            self._listen_to(journal)  # so that the caller sees what its message voided
+            await inbox.record_decisions(journal)
+            for record in closing(last, "replaced", "A new message took the run's place."):
+                await journal.append(*record)
+        return await self._drive(journal, "start", start)
 
     @asynccontextmanager
     async def _hold_for_message(self, session: str, key: str | None) -> AsyncIterator[Journal]:
@@ -76,7 +96,7 @@ class Turn:
         async with hold(self.store, self.user, session, wait=bool(decisions)) as journal:
             if not (runs := journal.state.runs):
                 raise no_session(session)
-            await inbox.record_cancel(journal)
+            await record_cancel(journal)
             if not decisions or decisions.keys() & runs[-1].undecided.keys():
                 return await self._carry_on(journal)
             # Another process held the session first. It acted on the decisions, or voided them.
@@ -106,10 +126,11 @@ class Turn:
             await perform(self.agent, journal, self.deps)
 
         self._listen_to(journal)
+        journal.meter = self.meter or journal.meter
         await journal.append(kind, record)
         run = journal.state.run
         try:
-            await inbox.until_cancelled(journal, work())
+            await until_cancelled(journal, work())
         except (ModelError, asyncio.CancelledError) as error:
             if run.end:  # listeners learn how it ended, although the caller gets an exception
                 error.result = self._result(journal, run)  # type: ignore[union-attr]
@@ -118,24 +139,7 @@ class Turn:
 
     def _result(self, journal: Journal, run: Run) -> Result[Any]:
         """The Result of a run that has ended, which is also the last event of a stream."""
-        end = run.end or {}
-        try:
-            output = self.agent.answer(end["output"]) if "output" in end else None
-        except ValueError as error:
-            raise UsageError(
-                f"The stored answer does not fit today's output type: {error}"
-            ) from None
-        result = Result(
-            end["status"],
-            output,
-            journal.session,
-            run.usage,
-            public_calls(run),
-            public_pending(run, journal.session, journal.user),
-            end.get("reason"),
-            end.get("detail"),
-            list(run.warnings),
-        )
+        result = result_of(self.agent, run, journal.session, journal.user)
         self._listen_to(journal)
         journal.tell("end", result, run.end_seq)
         return result
@@ -150,6 +154,26 @@ class Turn:
             member.check_prices()  # before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
         return {"limits": vars(limits), "own": own is not None, **flags}
+
+
+def result_of(program: Program | None, run: Run, session: str, user: str | None) -> Result[Any]:
+    """With no program, the output stays as its text."""
+    end = run.end or {}
+    try:
+        output = program.answer(end["output"]) if program and "output" in end else end.get("output")
+    except ValueError as error:
+        raise UsageError(f"The stored answer does not fit today's output type: {error}") from None
+    return Result(
+        end.get("status", "running"),
+        output,
+        session,
+        run.usage,
+        public_calls(run),
+        public_pending(run, session, user),
+        end.get("reason"),
+        end.get("detail"),
+        list(run.warnings),
+    )
 
 
 async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[Event]:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from plainloop.core.events import Record
-from plainloop.stores.base import Lease, Store
+from plainloop.stores.base import Lease
+from plainloop.stores.store import Store
 
 Announce = Callable[[Record], None]
 

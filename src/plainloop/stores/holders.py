@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from functools import cache
 
 # This process's own holders. One that failed to release its lease must not block the next.
@@ -25,9 +24,9 @@ def retire(holder: str) -> None:
     _living.discard(holder)
 
 
-def is_active(holder: str | None, expires: float) -> bool:
+def is_active(holder: str | None, seconds_left: float) -> bool:
     """A lease lasts until it expires, unless its holder is on this machine and known to be gone."""
-    if not holder or expires <= time.time():
+    if not holder or seconds_left <= 0:
         return False
     machine, pid, _ = holder.rsplit(" ", 2)
     if machine != _machine():

@@ -28,6 +28,13 @@ def is_image(data: bytes) -> bool:
     return bool(_IMAGE.match(data))
 
 
+def jsonable(value: Any) -> Any:
+    """A result, or any other value, as programs are given it."""
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+
+
 def to_content(*values: Any) -> Content:
     """The values, each on a line of its own. An image leaves a numbered mark in its place."""
     if len(values) == 1 and isinstance(values[0], Content):

@@ -11,12 +11,13 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from plainloop.errors import StoreError
-from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS
+from plainloop.stores.base import Query
+from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ BUSY_SECONDS = 30.0
 
 # One lock for every store, so that a fork can find them all at rest.
 _lock = threading.Lock()
-_files: weakref.WeakSet["Database"] = weakref.WeakSet()
+_files: weakref.WeakSet["SQLiteFile"] = weakref.WeakSet()
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another program is keeping it locked.",
@@ -37,7 +38,9 @@ _ADVICE = {
 }
 
 
-class Database:
+class SQLiteFile:
+    locked = skip_locked = ""  # a transaction has the whole file to itself
+
     def __init__(self, path: str | None) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
@@ -61,10 +64,29 @@ class Database:
 
         return await self.run(transaction)
 
-    async def select(self, query: str, *values: object) -> list[Any]:
-        if not self.exists():  # looking must not create it
-            return []
+    def field(self, column: str, name: str) -> str:
+        return f"json_extract({column}, '$.{name}')"
+
+    async def transact(
+        self, work: Callable[[Query], Awaitable[T]], *, sync: bool = False, lock: str | None = None
+    ) -> T:
+        def at_once(db: sqlite3.Connection) -> T:
+            async def sql(query: str, *values: object) -> list[Any]:
+                return db.execute(query, values).fetchall()
+
+            try:  # no statement suspends, so the work runs to its end in one go
+                next(work(sql).__await__())
+            except StopIteration as done:
+                return cast(T, done.value)
+            raise AssertionError("A transaction awaited something other than its statements.")
+
+        return await self.write(at_once, sync=sync)
+
+    async def change(self, query: str, *values: object) -> list[Any]:
         return await self.run(lambda db: db.execute(query, values).fetchall())
+
+    async def select(self, query: str, *values: object) -> list[Any]:
+        return await self.change(query, *values) if self.exists() else []
 
     async def tidy(self) -> None:
         """Empty the write-ahead log into the file, unless another process is using it."""
@@ -95,6 +117,7 @@ class Database:
             self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
         )
         try:
+            db.create_function("epoch", 0, time.time)
             self._migrate(db)
         except BaseException:
             db.close()
@@ -129,10 +152,7 @@ class Database:
         if owner != APPLICATION_ID and (owner or version or tables):
             raise StoreError(f"{self.path} is another program's database. Choose another path.")
         if version > FORMAT_VERSION:
-            raise StoreError(
-                f"{self.path} was written by a newer plainloop (format {version}; this one reads "
-                f"up to {FORMAT_VERSION}). Upgrade plainloop."
-            )
+            raise too_new(str(self.path), version)
         return int(version)
 
 

@@ -1,0 +1,126 @@
+"""Cancels. Any process may post one; the lease's holder stops the run, and records it."""
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from plainloop.core.run import Run
+from plainloop.core.state import fold
+from plainloop.core.text import Json, clean
+from plainloop.errors import PlainloopError, SessionBusy, StoreError
+from plainloop.runtime.inbox import signed
+from plainloop.runtime.journal import Journal, hold, read
+from plainloop.stores.store import Store
+
+POLL_SECONDS = 0.25
+# As the message of a task's cancellation: leave the run unfinished, for another process to take up.
+HAND_OVER = "hand over"
+
+_Asked = dict[tuple[int, str], asyncio.Future[Json]]
+_watches: dict[tuple[asyncio.AbstractEventLoop, Store], tuple[_Asked, asyncio.Task[None]]] = {}
+
+
+def _cancel_id(run: Run) -> str:
+    """It names one stretch of work, so it can never stop a later resume."""
+    return f"cancel-{run.opened}"
+
+
+def cancelled(signature: Json) -> Json:
+    return {
+        "status": "cancelled",
+        "reason": "cancelled",
+        "detail": "The run was cancelled.",
+        **signature,
+    }
+
+
+class Cancel(Exception):
+    """Someone has asked for the run to stop. The argument says who and when."""
+
+
+async def raise_if_cancelled(journal: Journal) -> None:
+    for signature in (await journal.inbox([_cancel_id(journal.root.run)])).values():
+        raise Cancel(signature)
+
+
+async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> None:
+    """Do the work, unless this task or another process cancels it first."""
+
+    async def stop(signature: Json | None) -> None:
+        # Open calls stay open, as after a crash: the next resume or message settles them.
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        if signature is not None and not journal.state.run.end:
+            journal.add("end", cancelled(signature))
+        await journal.writer.commit()
+
+    task = asyncio.create_task(work)
+    try:
+        with _watching(journal) as asked:
+            either: list[asyncio.Future[Any]] = [task, asked]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise Cancel(asked.result())
+        task.result()
+    except Cancel as cancel:
+        await stop(*cancel.args)
+    except asyncio.CancelledError as error:
+        with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
+            await stop(None if error.args == (HAND_OVER,) else {})
+        raise
+    finally:
+        task.cancel()
+
+
+@contextmanager
+def _watching(journal: Journal) -> Iterator[asyncio.Future[Json]]:
+    """One query serves all the runs that a loop has in a store."""
+    loop = asyncio.get_running_loop()
+    if (place := (loop, journal.store)) not in _watches:
+        asked = _Asked()
+        _watches[place] = asked, loop.create_task(_poll(journal.store, asked))
+    (asked, poll), key = _watches[place], (journal.lease.session, _cancel_id(journal.root.run))
+    asked[key] = loop.create_future()
+    try:
+        yield asked[key]
+    finally:
+        del asked[key]
+        if not asked:
+            poll.cancel()
+            del _watches[place]
+
+
+async def _poll(store: Store, asked: _Asked) -> None:
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        with suppress(StoreError):  # the next append reports it
+            for key, signature in (await store.cancels([id for id, _ in asked])).items():
+                if key in asked and not asked[key].done():
+                    asked[key].set_result(signature)
+
+
+async def record_cancel(journal: Journal) -> None:
+    """Act on a cancel that came too late for the last holder, or when there was none."""
+    try:
+        await raise_if_cancelled(journal)
+    except Cancel as asked:
+        if journal.state.run.is_unfinished:
+            await journal.append("end", cancelled(*asked.args))
+
+
+async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
+    """Returns once the run has ended, and says whether that was by being cancelled."""
+    records, signature = await read(store, user, session), clean(signed(by))
+    seen = len(records)
+    while (run := fold(records).run).is_unfinished:
+        await store.post(user or "", session, {_cancel_id(run): signature})
+        with suppress(SessionBusy):
+            async with hold(store, user, session) as journal:
+                await record_cancel(journal)
+        records = await read(store, user, session)
+        for record in records[seen:]:
+            if record.type == "end" and record.data["status"] != "waiting":
+                return bool(record.data["status"] == "cancelled")
+        await asyncio.sleep(POLL_SECONDS / 2)
+    return False

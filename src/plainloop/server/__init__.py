@@ -1,0 +1,13 @@
+"""The service as a FastAPI app, to run by itself or to mount in your own."""
+
+import importlib.util
+
+from plainloop.errors import UsageError
+
+if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+    raise UsageError("The service needs an extra: pip install 'plainloop[server]'")
+
+from plainloop.server.app import create_app
+from plainloop.service.accounts import Key, Keys
+
+__all__ = ["Key", "Keys", "create_app"]

@@ -1,0 +1,117 @@
+"""The app: the API, the page, metrics and health."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from plainloop.errors import StoreError
+from plainloop.runnable import AnyRunnable
+from plainloop.server import completions, runs, sessions
+from plainloop.server.gate import service_of
+from plainloop.server.refusals import HANDLED, refusal
+from plainloop.service.service import WORKERS, Service
+
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_PAGE_HEADERS = {
+    # Whatever gets into the page, it can run nothing and fetch nothing from elsewhere.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+monitoring, page = APIRouter(tags=["Monitoring"]), APIRouter(include_in_schema=False)
+
+
+def create_app(
+    agents: Mapping[str, AnyRunnable],
+    *,
+    store: str | os.PathLike[str] | None = None,
+    queue: str | None = None,
+    workers: int = WORKERS,
+    operator_approvals: bool = False,
+    deps: Callable[[str], Any] | None = None,
+) -> FastAPI:
+    """An app that serves these agents and flows, each under its name.
+
+    Args:
+        store: A SQLite path or a postgresql:// URL. By default the agents' own.
+        queue: A redis:// URL, to share the work with other processes at once.
+        workers: How many runs go on at once in this process. With 0 it only takes requests.
+        operator_approvals: Only an operator's key may decide an approval.
+        deps: From a user's name to the `deps` of their runs.
+    """
+    return app_for(Service(agents, store, queue, workers, deps), operator_approvals)
+
+
+def app_for(service: Service, operator_approvals: bool = False, *, api: bool = True) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        service.start()
+        yield
+        await service.stop()
+
+    app = FastAPI(
+        title="plainloop",
+        version=version("plainloop"),
+        lifespan=lifespan,
+        docs_url=None,  # those pages load their scripts from elsewhere
+        redoc_url=None,
+        exception_handlers=dict.fromkeys(HANDLED, refusal),
+    )
+    app.state.service, app.state.operator_approvals = service, operator_approvals
+    for router in (runs.router, sessions.router, completions.router, page) if api else ():
+        app.include_router(router)
+    app.include_router(monitoring)
+    return app
+
+
+@monitoring.get("/healthz", responses={503: {"description": "Draining, or the store is away"}})
+async def health(request: Request) -> JSONResponse:
+    """Needs no key."""
+    service, status = service_of(request), "ok"
+    try:
+        await asyncio.wait_for(service.store.db.change("SELECT 1"), 2)
+    except (StoreError, TimeoutError):
+        status = "no store"
+    status = status if service.worker.taking else "draining"
+    return JSONResponse({"status": status}, 200 if status == "ok" else 503)
+
+
+@monitoring.get("/metrics", response_class=Response)
+async def metrics(request: Request) -> Response:
+    """For Prometheus. Needs no key, and names no user."""
+    service = service_of(request)
+    depth = await service.runs.jobs.depth()
+    service.metrics.queued.set(depth["queued"])
+    service.metrics.running.set(depth["running"])
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@page.get("/")
+def index() -> Response:
+    return asset("index.html")
+
+
+@page.get("/page/{name}")
+def asset(name: str) -> Response:
+    if not (path := next((path for path in _PAGE.iterdir() if path.name == name), None)):
+        raise HTTPException(404)
+    return Response(path.read_bytes(), media_type=_TYPES[path.suffix], headers=_PAGE_HEADERS)

@@ -1,0 +1,157 @@
+"""Routes for runs, their events and their approvals."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import Header, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse
+
+from plainloop.core.text import Json
+from plainloop.errors import UsageError
+from plainloop.server.gate import Caller, api, service_of
+from plainloop.server.shapes import (
+    Accepted,
+    Count,
+    Decision,
+    Listing,
+    NewRun,
+    Offset,
+    Run,
+    RunSummary,
+    Status,
+    Whose,
+)
+from plainloop.service.accounts import MAX_NAME, Key
+from plainloop.service.errors import Forbidden, NotFound
+from plainloop.service.jobs import Job
+from plainloop.service.streams import Stream
+from plainloop.typed.content import jsonable
+
+router = api("Runs")
+
+STREAMED: dict[Any, Any] = {200: {"content": {"text/event-stream": {}}}}
+RequestKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=MAX_NAME, description="The same key twice is the same run."),
+]
+
+
+def whose(caller: Key, user: str | None) -> str | None:
+    """Only an operator can name someone else."""
+    if user is not None and caller.sees not in (None, user):
+        raise NotFound("user")
+    return caller.sees or user
+
+
+def accepted(job: Job, status: int = 202) -> Response:
+    return JSONResponse({"id": job.id, "session": job.session, "status": job.status}, status)
+
+
+def summary(job: Job) -> Json:
+    return {name: getattr(job, name) for name in RunSummary.model_fields}
+
+
+def event_stream(chunks: AsyncIterator[bytes]) -> Response:
+    return EventSourceResponse(
+        chunks, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    )
+
+
+@router.post("/runs", status_code=202, response_model=Accepted)
+async def submit(
+    request: Request, caller: Caller, body: NewRun, idempotency_key: RequestKey = None
+) -> Response:
+    """Queue a run. Once it is accepted, no crash loses it."""
+    runs = service_of(request).runs
+    message = runs.program(body.agent).message(body.input, ())
+    return accepted(await runs.submit(caller, body.agent, message, body.session, idempotency_key))
+
+
+@router.get("/runs/{id}/events", response_class=Response, responses=STREAMED)
+async def events(
+    request: Request,
+    caller: Caller,
+    id: str,
+    last_event_id: Annotated[int, Header(ge=0, le=10**15)] = 0,
+) -> Response:
+    """Server-sent events, up to the run's end. Leaving does not stop the run."""
+    runs = service_of(request).runs
+    stream = Stream(runs, await runs.job(id, caller.sees), last_event_id)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        async with aclosing(stream.batches()) as batches:
+            async for batch in batches:
+                # As ASCII, since some clients take other characters for line ends.
+                yield (
+                    "".join(
+                        f"id: {event.id}\n" * bool(event.id)
+                        + f"event: {event.type}\ndata: {json.dumps(vars(event))}\n\n"
+                        for event in batch
+                    ).encode()
+                    or KEEPALIVE_COMMENT
+                )
+
+    return event_stream(chunks())
+
+
+@router.get("/runs/{id}", response_model=Run)
+async def get_run(request: Request, caller: Caller, id: str) -> Response:
+    runs = service_of(request).runs
+    return JSONResponse((await runs.describe(await runs.job(id, caller.sees)))[0])
+
+
+@router.get("/runs", response_model=Listing[RunSummary])
+async def list_runs(
+    request: Request,
+    caller: Caller,
+    status: Status | None = None,
+    session: str | None = None,
+    user: Whose = None,
+    limit: Count = 100,
+    offset: Offset = 0,
+) -> Any:
+    """The latest first."""
+    runs, wanted = service_of(request).runs, {"status": status, "session": session}
+    found = await runs.jobs.find(limit, offset, user=whose(caller, user), **wanted)
+    jobs = [await runs.refreshed(job) for job in found]
+    return {"data": [summary(job) for job in jobs if status in (None, job.status)]}
+
+
+@router.post("/runs/{id}/cancel", response_model=Run)
+async def cancel(request: Request, caller: Caller, id: str) -> Response:
+    """Stop the run and its children. It answers once they have stopped."""
+    runs = service_of(request).runs
+    job = await runs.cancel(await runs.job(id, caller.sees), caller.user)
+    return JSONResponse((await runs.describe(job))[0])
+
+
+@router.post("/runs/{id}/resume", status_code=202, response_model=Accepted)
+async def resume(request: Request, caller: Caller, id: str) -> Response:
+    """Carry on a run that stopped, failed or was cancelled. It decides no approval."""
+    runs = service_of(request).runs
+    return accepted(await runs.resume(await runs.job(id, caller.sees)))
+
+
+@router.get("/approvals")
+async def list_approvals(request: Request, caller: Caller, user: Whose = None) -> Json:
+    """The calls that wait for a person, oldest first, each with its `run`."""
+    found = await service_of(request).runs.approvals(whose(caller, user))
+    return {"data": [{**jsonable(pending), "run": job.id} for pending, job in found]}
+
+
+@router.post("/approvals/{id}", response_model=Accepted)
+async def decide(request: Request, caller: Caller, id: str, body: Decision) -> Response:
+    """Approve, edit or deny a call, and queue its run. Whoever comes second gets 409."""
+    if request.app.state.operator_approvals and not caller.operator:
+        raise Forbidden("Only an operator may decide approvals here.")
+    choice: Json = {"approve": [id], "reason": body.reason}
+    if body.decision == "deny":
+        if body.arguments is not None:
+            raise UsageError("arguments go with approve, not with deny.")
+        choice = {"deny": {id: body.reason or ""}}
+    elif body.arguments is not None:
+        choice["edit"] = {id: body.arguments}
+    return accepted(await service_of(request).runs.decide(caller, id, choice), 200)

@@ -1,0 +1,125 @@
+"""Routes for looking into sessions, memories and usage."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from plainloop.core.events import Record
+from plainloop.core.text import Json
+from plainloop.core.values import Fact
+from plainloop.errors import SessionBusy, UsageError
+from plainloop.inspection import timeline
+from plainloop.inspection.requests import rebuild
+from plainloop.memory.shelf import Shelf
+from plainloop.runtime.journal import erase
+from plainloop.server.gate import Caller, api, service_of
+from plainloop.server.runs import accepted, summary, whose
+from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
+from plainloop.service import quota
+from plainloop.service.accounts import Key
+from plainloop.service.errors import NotFound
+from plainloop.sessions import SessionInfo, info
+
+router = api("Sessions")
+
+
+def _owner(caller: Key, user: str | None) -> str:
+    return caller.user if user is None else whose(caller, user) or ""
+
+
+async def _records(request: Request, user: str, session: str) -> list[Record]:
+    if not (records := await service_of(request).store.read(user, session)):
+        raise NotFound("session")
+    return records
+
+
+@router.get("/me")
+async def me(request: Request, caller: Caller) -> Json:
+    """The caller's key and limits."""
+    return asdict(caller) | {
+        "may_approve": caller.operator or not request.app.state.operator_approvals
+    }
+
+
+@router.get("/usage")
+async def usage(
+    request: Request,
+    caller: Caller,
+    user: Whose = None,
+    days: Annotated[int, Query(ge=1, le=366)] = 30,
+) -> Json:
+    """Tokens and cost for each day (UTC), ending with today."""
+    return {"data": await quota.by_day(service_of(request).store.db, whose(caller, user), days)}
+
+
+@router.get("/sessions", response_model=Listing[SessionInfo])
+async def list_sessions(
+    request: Request, caller: Caller, user: Whose = None, limit: Count = 100, offset: Offset = 0
+) -> Any:
+    """The latest first."""
+    rows = await service_of(request).store.rows(whose(caller, user), limit, offset)
+    return {"data": [info(row) for row in rows]}
+
+
+@router.get("/sessions/{id:path}")
+async def get_session(request: Request, caller: Caller, id: str, user: Whose = None) -> Json:
+    """Its runs, and its timeline as labelled lines."""
+    owner = _owner(caller, user)
+    records = await _records(request, owner, id)
+    jobs = await service_of(request).runs.jobs.find(10_000, user=owner, session=id)
+    return {
+        "id": id,
+        "user": owner,
+        "runs": [summary(job) for job in reversed(jobs)],
+        "timeline": [line._asdict() for line in timeline.lines(records)],
+    }
+
+
+@router.delete("/sessions/{id:path}", status_code=204)
+async def delete_session(request: Request, caller: Caller, id: str, user: Whose = None) -> None:
+    """Erase it, with its runs."""
+    service, owner = service_of(request), _owner(caller, user)
+    await _records(request, owner, id)
+    if any(job.is_active for job in await service.runs.jobs.find(10, user=owner, session=id)):
+        raise SessionBusy("This session has an active run. Wait for it, or cancel it.")
+    await erase(service.store, owner, id)
+
+
+@router.get("/requests/{number}")
+async def get_request(
+    request: Request, caller: Caller, number: int, session: str, user: Whose = None
+) -> Response:
+    """The exact body of one of a session's requests to the model, counting from 1."""
+    records = await _records(request, _owner(caller, user), session)
+    try:
+        body, warning = rebuild(records, number)
+    except UsageError:
+        raise NotFound("request") from None
+    exact = {"Plainloop-Exact": "false" if warning else "true"}
+    return Response(body, media_type="application/json", headers=exact)
+
+
+@router.post("/forks", status_code=201, response_model=Accepted)
+async def fork(request: Request, caller: Caller, body: NewFork, user: Whose = None) -> Response:
+    """Copy a session through a step. Nothing runs until the copy is resumed or sent a message."""
+    owner, runs = _owner(caller, user), service_of(request).runs
+    records = await _records(request, owner, body.session)
+    return accepted(await runs.fork(owner, body.session, records, body.step), 201)
+
+
+@router.get("/memories", response_model=Listing[Fact])
+async def list_memories(
+    request: Request, caller: Caller, user: Whose = None, limit: Count = 100
+) -> Any:
+    """The latest first."""
+    store = service_of(request).store
+    return {"data": await store.memories.latest(whose(caller, user), None, limit=limit)}
+
+
+@router.delete("/memories/{id}", status_code=204)
+async def delete_memory(request: Request, caller: Caller, id: int, user: Whose = None) -> None:
+    try:
+        await Shelf(service_of(request).store.memories, _owner(caller, user)).delete([id])
+    except UsageError:
+        raise NotFound("memory") from None

@@ -1,0 +1,1 @@
+"""The service without its HTTP: users, the queue of runs, workers and live events."""

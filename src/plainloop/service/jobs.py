@@ -1,0 +1,207 @@
+"""The queue. A job is one run that the service has accepted, kept in the journals' own store.
+
+queued -> running -> done, waiting, stopped, failed or cancelled -> (a decision or a resume)
+   ^---------+-----------------------------------------------------------+
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, fields
+
+from plainloop.core.text import Json, dumps
+from plainloop.errors import SessionBusy
+from plainloop.runtime.inbox import not_pending
+from plainloop.service.errors import Conflict, OverLimit
+from plainloop.stores import base
+from plainloop.stores.base import Query, among
+from plainloop.stores.holders import is_active
+from plainloop.stores.store import Store
+
+MAX_BACKLOG = 20_000  # of one user
+MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
+
+_ACTIVE = "status IN ('queued', 'running')"
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    user: str
+    agent: str
+    session: str
+    key: str  # of its run in the journal: its own id, or in a fork that of the original
+    status: str
+    title: str
+    created: float = 0.0
+    updated: float = 0.0
+    error: str | None = None  # why it failed, where the journal cannot say
+    attempt: int = 0
+    reopen: int = 0  # the `end` record that it was asked to go on from
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+_JOB = ", ".join(f'"{field.name}"' for field in fields(Job))
+
+
+class Jobs:
+    def __init__(self, store: Store) -> None:
+        self._store, self._db = store, store.db
+
+    async def add(
+        self,
+        job: Job,
+        message: Json,
+        request: tuple[str | None, str | None],
+        admit: Callable[[Query], Awaitable[None]] | None,
+    ) -> Job:
+        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job."""
+
+        async def work(sql: Query) -> Job:
+            if request[0] is not None:
+                query = (
+                    f'SELECT request_sha256, {_JOB} FROM jobs WHERE "user" = ? AND request_key = ?'
+                )
+                for sha256, *earlier in await sql(query, job.user, request[0]):
+                    if sha256 != request[1]:
+                        raise Conflict("This Idempotency-Key was used for another request.")
+                    return Job(*earlier)
+            turn = await self._place_for(sql, job)
+            if admit:
+                await admit(sql)
+            await self._insert(sql, job, turn, request)
+            query = "INSERT INTO job_messages VALUES (?, ?) ON CONFLICT DO NOTHING"
+            await sql(query, job.id, dumps(message))
+            return job
+
+        return await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
+
+    async def add_ended(self, job: Job) -> None:
+        await self._insert(self._db.change, job, 0, (None, None))
+
+    async def _insert(
+        self, sql: Query, job: Job, turn: int, request: tuple[object, object]
+    ) -> None:
+        query = """
+            INSERT INTO jobs (id, "user", agent, session, key, status, title, created, updated,
+                              turn, request_key, request_sha256)
+            VALUES (?, ?, ?, ?, ?, ?, ?, epoch(), epoch(), ?, ?, ?) ON CONFLICT DO NOTHING"""
+        names = job.id, job.user, job.agent, job.session, job.key
+        await sql(query, *names, job.status, job.title, turn, *request)
+
+    async def reopen(self, job: Job, end: int, decisions: dict[str, Json]) -> None:
+        """A decision and the wake-up that acts on it are one commit, so neither is lost."""
+
+        async def work(sql: Query) -> None:
+            post = self._store.post_in
+            if decisions and not await post(sql, job.user, job.session, decisions):
+                raise not_pending(next(iter(decisions)))
+            query = """
+                UPDATE jobs SET again = 1, reopen = ?, turn = ?, error = NULL, crashes = 0,
+                  status = CASE status WHEN 'running' THEN status ELSE 'queued' END,
+                  updated = epoch() WHERE id = ?"""
+            await sql(query, end, await self._place_for(sql, job), job.id)
+
+        await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
+
+    async def _place_for(self, sql: Query, job: Job) -> int:
+        """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""
+        others = f'FROM jobs WHERE "user" = ? AND {_ACTIVE} AND id != ?'
+        query = f"""
+            SELECT (SELECT count(*) FROM jobs WHERE "user" = ? AND session = ? AND id != ?
+                    AND (status = 'queued' OR status = 'running')),
+              (SELECT concurrent_runs FROM users WHERE name = ?),
+              (SELECT turn FROM jobs WHERE status = 'queued' ORDER BY turn LIMIT 1),
+              (SELECT turn {others} AND status = 'queued' ORDER BY turn DESC LIMIT 1)"""
+        user, id = job.user, job.id
+        ((busy, limit, first, last),) = await sql(query, user, job.session, id, user, user, id)
+        if busy:
+            raise SessionBusy("This session has an active run. Wait for it, or cancel it.")
+        if limit and await sql(f"SELECT 1 {others} LIMIT 1 OFFSET ?", user, id, limit - 1):
+            raise OverLimit(f"The limit is {limit:,} queued or running at once.", 1)
+        if (last or 0) - (first or 0) >= MAX_BACKLOG:
+            raise OverLimit(f"A user may have {MAX_BACKLOG:,} runs in the queue.", 10)
+        return int(max(first or 0, last or 0)) + 1
+
+    async def claim(
+        self, holder: str, agents: Collection[str], count: int
+    ) -> list[tuple[Job, Json, bool]]:
+        """Each job, with its message and whether its user has a quota."""
+        query = f"""
+            WITH next AS MATERIALIZED (
+              SELECT id FROM jobs WHERE status = 'queued' AND expires <= epoch()
+              AND agent {among(agents)} ORDER BY turn, created LIMIT ?{self._db.skip_locked})
+            UPDATE jobs SET status = 'running', holder = ?, expires = epoch() + ?,
+              attempt = attempt + 1, again = 0, updated = epoch()
+            WHERE id IN (SELECT id FROM next)
+            RETURNING {_JOB}, (SELECT data FROM job_messages WHERE job = id),
+              (SELECT coalesce(tokens_per_day, cost_per_day) FROM users WHERE name = "user")"""
+        rows = await self._db.change(query, *agents, count, holder, base.LEASE_SECONDS)
+        return [(Job(*job), json.loads(data or "{}"), bool(quota)) for *job, data, quota in rows]
+
+    async def renew(self, holder: str, ids: Collection[str]) -> None:
+        query = "UPDATE jobs SET expires = epoch() + ? WHERE status = 'running' AND holder = ?"
+        await self._db.change(f"{query} AND id {among(ids)}", base.LEASE_SECONDS, holder, *ids)
+
+    async def finish(self, job: Job, status: str, error: str | None, delay: float = 0) -> bool:
+        """False if the job goes on: a decision came meanwhile, or another worker has it."""
+        query = """
+            UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, error = ?,
+              expires = epoch() + ?, updated = epoch()
+            WHERE id = ? AND attempt = ? AND status = 'running' RETURNING status"""
+        rows = await self._db.change(query, status, error, float(delay), job.id, job.attempt)
+        if rows and status != "queued" and not error:  # the journal has it now
+            await self._db.change("DELETE FROM job_messages WHERE job = ?", job.id)
+        return bool(rows) and rows[0][0] != "queued"
+
+    async def rescue(self) -> int:
+        """Queue the jobs of workers that are dead, or whose heartbeat has stopped."""
+        holders = await self._db.select("SELECT DISTINCT holder FROM jobs WHERE status = 'running'")
+        dead = [holder for (holder,) in holders if not is_active(holder, 1)]
+        query = f"""
+            UPDATE jobs SET crashes = crashes + 1, expires = 0, updated = epoch(),
+              status = CASE WHEN crashes < {MAX_CRASHES} THEN 'queued' ELSE 'failed' END,
+              error = CASE WHEN crashes >= {MAX_CRASHES} THEN 'Its workers kept dying.' END
+            WHERE status = 'running' AND (expires < epoch() OR holder {among(dead)}) RETURNING id"""
+        return len(await self._db.change(query, *dead)) if holders else 0
+
+    async def withdraw(self, job: Job) -> None:
+        """From now on, no worker takes it up."""
+        query = f"""
+            UPDATE jobs SET again = 0, updated = epoch(),
+              status = CASE status WHEN 'queued' THEN 'cancelled' ELSE status END
+            WHERE id = ? AND {_ACTIVE}"""
+        await self._db.change(query, job.id)
+
+    async def correct(self, job: Job, status: str) -> None:
+        """The journal is the truth, and a later message or the command line can change it."""
+        query = "UPDATE jobs SET status = ? WHERE id = ? AND status = ?"
+        await self._db.change(query, status, job.id, job.status)
+
+    async def find(self, limit: int = 1, offset: int = 0, **wanted: str | None) -> list[Job]:
+        """The latest first. None matches anything."""
+        given = {name: value for name, value in wanted.items() if value is not None}
+        where = " AND ".join(f'"{name}" = ?' for name in given) or "true"
+        query = f"SELECT {_JOB} FROM jobs WHERE {where} ORDER BY created DESC LIMIT ? OFFSET ?"
+        return [Job(*row) for row in await self._db.select(query, *given.values(), limit, offset)]
+
+    async def progress(self, not_of: str) -> dict[str, tuple[int, bool]]:
+        """The last record of each job that others run or have just ended, and if it is active."""
+        last = """SELECT max(seq) FROM events WHERE events.session =
+            (SELECT sessions.id FROM sessions WHERE sessions."user" = jobs."user"
+             AND name = jobs.session)"""
+        select = f"SELECT id, ({last}), status FROM jobs WHERE"
+        query = f"""{select} status = 'running' AND holder != ? UNION ALL
+            {select} updated > ? AND NOT {_ACTIVE} AND (coalesce(holder, '') != ? OR status = ?)"""
+        ((now,),) = await self._db.change("SELECT epoch()")
+        rows = await self._db.select(query, not_of, now - 3, not_of, "cancelled")
+        return {id: (seq or 0, status == "running") for id, seq, status in rows}
+
+    async def depth(self) -> dict[str, int]:
+        count = "SELECT count(*) FROM jobs WHERE status"
+        ((queued, running),) = await self._db.change(
+            f"SELECT ({count} = 'queued'), ({count} = 'running')"
+        )
+        return {"queued": queued, "running": running}

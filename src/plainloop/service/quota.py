@@ -1,0 +1,146 @@
+"""What each user has spent in a day (UTC), and the reservations that keep a quota exact."""
+
+import asyncio
+import math
+import random
+import time
+from typing import NamedTuple
+
+from plainloop.core.budget import MIN_REPLY, Rates
+from plainloop.core.text import Json
+from plainloop.core.values import Usage
+from plainloop.providers.model import Model
+from plainloop.runtime.journal import new_id
+from plainloop.runtime.meter import Grant, Meter, OverQuota
+from plainloop.service.errors import OverLimit
+from plainloop.stores.base import Database, Query
+
+_DAY = 86_400
+_SPENT = "What is left of today's quota does not pay for this request. It renews at 00:00 UTC."
+# A reservation lapses with the attempt that made it, so a dead worker holds none.
+_STANDS = """EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job AND status = 'running'
+    AND jobs.attempt = reservations.attempt)"""
+
+
+class _Balance(NamedTuple):
+    left: float
+    reserved: float
+    rates: Rates
+
+    def room(self, size: int) -> float:
+        """The output that is left after this much input."""
+        rest = self.left - size * self.rates.input
+        return rest / self.rates.output if self.rates.output else math.copysign(math.inf, rest)
+
+    def of(self, size: int, output: int) -> float:
+        return size * self.rates.input + output * self.rates.output
+
+
+class Account(Meter):
+    """One attempt at one run. Without a quota, its spending is written only now and then."""
+
+    def __init__(self, db: Database, user: str, job: str, attempt: int, *, limited: bool) -> None:
+        self._db, self._user, self._owner, self._limited = db, user, (job, attempt), limited
+        self._unwritten: list[Usage] = []
+
+    async def reserve(self, model: Model, size: int, max_tokens: int) -> Grant:
+        if not self._limited:
+            return Grant(max_tokens)
+        id, pause = new_id(), 0.05
+
+        async def work(sql: Query) -> Grant | None:
+            balances = await _balances(sql, self._user, model)
+            if (room := min(b.room(size) for b in balances)) < min(MIN_REPLY, max_tokens):
+                raise OverQuota(_SPENT)
+            # Half at most, so that no one request holds the whole balance.
+            output = int(min(max_tokens, max(room / 2, MIN_REPLY)))
+            if any(b.reserved + b.of(size, output) > b.left for b in balances):
+                return None
+            query = "INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            await sql(
+                query, id, self._user, *self._owner, size + output, balances[1].of(size, output)
+            )
+            return Grant(output, id)
+
+        while not (grant := await self._db.transact(work, lock=f"quota {self._user}")):
+            await asyncio.sleep(pause * random.uniform(0.5, 1))  # for the others to settle
+            pause = min(2 * pause, 2)
+        return grant
+
+    async def settle(self, grant: Grant) -> None:
+        async def work(sql: Query) -> None:
+            if await sql("DELETE FROM reservations WHERE id = ? RETURNING id", grant.id):
+                await _spend(sql, self._user, spent)
+
+        spent = [Usage(**grant.usage)] if grant.usage else []
+        if grant.id:
+            await self._db.transact(work)
+        else:
+            self._unwritten += spent
+
+    async def write(self) -> None:
+        spent, self._unwritten = self._unwritten, []
+        await _spend(self._db.change, self._user, spent)
+
+
+async def admit(sql: Query, user: str, model: Model | None, size: int) -> None:
+    """Refuse a run whose first request could not be paid for."""
+    balances = await _balances(sql, user, model)
+    if any(b.left <= 0 or b.room(size) < MIN_REPLY for b in balances):
+        raise over_quota()
+
+
+def over_quota() -> OverLimit:
+    return OverLimit(_SPENT, _DAY - time.time() % _DAY)
+
+
+async def forget_lapsed(db: Database) -> None:
+    await db.change(f"DELETE FROM reservations WHERE NOT {_STANDS}")
+
+
+async def by_day(db: Database, user: str | None, days: int) -> list[Json]:
+    query = """
+        SELECT day, sum(input_tokens), sum(output_tokens), sum(cost), sum(unpriced) FROM usage
+        WHERE "user" = coalesce(?, "user") AND day > ? GROUP BY day"""
+    today = _today()
+    found = {day: rest for day, *rest in await db.select(query, user, today - days)}
+    rows = []
+    for day in range(today - days + 1, today + 1):
+        read, written, cost, unpriced = found.get(day, (0, 0, 0.0, 0))
+        date = time.strftime("%Y-%m-%d", time.gmtime(day * _DAY))
+        tokens = {"input_tokens": int(read), "output_tokens": int(written)}
+        rows.append({"day": date, **tokens, "cost": cost, "unpriced_requests": int(unpriced)})
+    return rows
+
+
+async def _balances(sql: Query, user: str, model: Model | None) -> list[_Balance]:
+    """Of tokens, and of cost. One statement sees a settlement either whole or not at all."""
+    query = f"""
+        SELECT tokens_per_day - coalesce(input_tokens + output_tokens, 0), held.tokens,
+               cost_per_day - coalesce(usage.cost, 0), held.cost
+        FROM users LEFT JOIN usage ON "user" = name AND day = ?,
+          (SELECT coalesce(sum(tokens), 0) AS tokens, coalesce(sum(cost), 0) AS cost
+           FROM reservations WHERE "user" = ? AND {_STANDS}) AS held
+        WHERE name = ?"""
+    rows = await sql(query, _today(), user, user)
+    tokens, tokens_held, cost, cost_held = rows[0] if rows else (None, 0, None, 0)
+    # An unknown price is an error, so it never switches the quota off.
+    rates = model._rates if model and cost is not None else Rates()
+    return [
+        _Balance(math.inf if tokens is None else tokens, float(tokens_held), Rates(1, 1)),
+        _Balance(math.inf if cost is None else cost, cost_held, rates),
+    ]
+
+
+async def _spend(sql: Query, user: str, spent: list[Usage]) -> None:
+    columns = "input_tokens", "output_tokens", "cost", "unpriced"
+    added = ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in columns)
+    query = f"""INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?)
+        ON CONFLICT ("user", day) DO UPDATE SET {added}"""
+    rows = [(u.input_tokens, u.output_tokens, u.cost or 0.0, int(u.cost is None)) for u in spent]
+    if rows:
+        await sql(query, user, _today(), *map(sum, zip(*rows, strict=True)))
+
+
+def _today() -> int:
+    return int(time.time() // _DAY)

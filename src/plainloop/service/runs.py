@@ -1,0 +1,177 @@
+"""What users do with runs: submit, look at, cancel, decide and resume them."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plainloop.core.events import Record
+from plainloop.core.run import Run
+from plainloop.core.state import State, fold
+from plainloop.core.text import Json, dumps, estimate_tokens, shorten
+from plainloop.core.values import Pending, Result, Usage
+from plainloop.errors import UsageError
+from plainloop.inspection import copies
+from plainloop.providers.model import Model
+from plainloop.runtime import cancelling, inbox
+from plainloop.runtime.agents import AgentProgram
+from plainloop.runtime.journal import new_id
+from plainloop.runtime.program import Program
+from plainloop.runtime.turns import result_of
+from plainloop.service import quota
+from plainloop.service.accounts import Key
+from plainloop.service.errors import Conflict, NotFound
+from plainloop.service.feeds import Feeds
+from plainloop.service.jobs import Job, Jobs
+from plainloop.stores.base import Query
+from plainloop.stores.store import Store
+from plainloop.typed.content import jsonable
+from plainloop.typed.context import Context
+
+
+@dataclass
+class Runs:
+    programs: Mapping[str, Program]
+    store: Store
+    jobs: Jobs
+    feeds: Feeds
+    deps: Callable[[str], Any]
+    wake: Callable[[], None]  # some worker
+
+    def program(self, name: str) -> Program:
+        if name not in self.programs:
+            raise NotFound(f"agent. There are: {', '.join(self.programs)}")
+        return self.programs[name]
+
+    async def submit(
+        self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
+    ) -> Job:
+        id, title = f"run_{new_id()}{new_id()}", shorten(message["text"], 200)
+        job = Job(id, caller.user, agent, session or new_id(), id, "queued", title)
+        body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
+
+        async def admit(sql: Query) -> None:
+            await quota.admit(sql, caller.user, *_first_request(self.programs[agent], message))
+
+        limited = caller.tokens_per_day or caller.cost_per_day
+        job = await self.jobs.add(job, message, (request_key, body), admit if limited else None)
+        self.wake()
+        return job
+
+    async def job(self, id: str, user: str | None = None) -> Job:
+        if not (found := await self.jobs.find(id=id, user=user)):
+            raise NotFound("run")
+        return found[0]
+
+    async def describe(
+        self, job: Job, records: list[Record] | None = None
+    ) -> tuple[Json, int | None]:
+        """Its Result as JSON, and the position of its end if the journal has one."""
+        run = _run_of(job, fold(await self._read(job) if records is None else records))
+        result: Result[Any] = Result(
+            "cancelled", None, job.session, Usage(), [], reason="cancelled"
+        )
+        if run:
+            try:
+                result = result_of(self.programs.get(job.agent), run, job.session, job.user)
+            except UsageError:  # its output type has changed since
+                result = result_of(None, run, job.session, job.user)
+            decided = await self.store.inbox(job.user, job.session, list(run.undecided))
+            result = replace(result, pending=[p for p in result.pending if p.id not in decided])
+        shown = as_json(job, result)
+        if job.is_active:
+            return shown | {
+                "status": job.status,
+                "output": None,
+                "reason": None,
+                "detail": None,
+            }, None
+        if job.error:
+            return shown | {"status": "failed", "reason": "error", "detail": job.error}, None
+        if run and run.end and result.status != job.status:
+            await self.jobs.correct(job, result.status)
+        return shown, run.end_seq if run and run.end else None
+
+    async def refreshed(self, job: Job) -> Job:
+        """Only a waiting run can change with no worker's help."""
+        if job.status != "waiting":
+            return job
+        return replace(job, status=(await self.describe(job))[0]["status"])
+
+    async def cancel(self, job: Job, by: str) -> Job:
+        while True:  # a worker may have the job, and not yet have opened the run
+            await self.jobs.withdraw(job)
+            job = await self.job(job.id)
+            if (run := _run_of(job, fold(await self._read(job)))) and run.is_unfinished:
+                await cancelling.cancel(self.store, job.user, job.session, by)
+            if not job.is_active:
+                return job
+            await asyncio.sleep(0.05)
+
+    async def resume(self, job: Job) -> Job:
+        state = fold(await self._read(job))
+        run = _run_of(job, state)
+        if run and run is not state.run:
+            raise Conflict("Only a session's last run can be resumed.")
+        if job.is_active or (run and run.end and run.end["status"] in ("done", "waiting")):
+            return job
+        await self.jobs.reopen(job, run.end_seq if run else 0, {})
+        self.wake()
+        return replace(job, status="queued")
+
+    async def approvals(self, user: str | None) -> list[tuple[Pending, Job]]:
+        found = []
+        for pending in await inbox.pending(self.store, user):
+            jobs = await self.jobs.find(user=pending.user or "", session=pending.session)
+            found += [(pending, job) for job in jobs]
+        return found
+
+    async def decide(self, caller: Key, id: str, choice: Json) -> Job:
+        """`choice` is the arguments of `resume` that take the decision."""
+        owner, session = await self.store.asker(caller.sees, id) or ("", "")
+        runs = fold(await self.store.read(owner, session)).runs
+        key = runs[-1].key if runs else None
+        if not (jobs := key and await self.jobs.find(user=owner, session=session, key=key)):
+            raise NotFound("approval")
+        chosen = inbox.decisions(**choice, by=caller.user)
+        context = Context(session, owner, self.deps(owner), "")
+        await inbox.check(self.store, self.program(jobs[0].agent), context, chosen)
+        await self.jobs.reopen(jobs[0], 0, chosen)
+        self.wake()
+        return replace(jobs[0], status="queued")
+
+    async def fork(self, user: str, session: str, records: list[Record], step: int | None) -> Job:
+        """The copy's last run gets a job of its own, by which it can be resumed."""
+        kept = records if step is None else copies.up_to_step(records, step)
+        copy = copies.branch(kept, session, {}, imported=False)
+        run = fold(copy).run
+        if not (source := await self.jobs.find(user=user, session=session, key=run.key or "")):
+            raise Conflict("That run was not made by the service. Fork it with the command line.")
+        id, status = f"run_{new_id()}{new_id()}", run.end["status"] if run.end else "cancelled"
+        job = Job(id, user, source[0].agent, new_id(), source[0].key, status, source[0].title)
+        await self.store.create(user, job.session, copy)
+        await self.jobs.add_ended(job)
+        return job
+
+    async def _read(self, job: Job) -> list[Record]:
+        return await self.store.read(job.user, job.session)
+
+
+def as_json(job: Job, result: Result[Any]) -> Json:
+    return {"id": job.id, "agent": job.agent, "user": job.user, **jsonable(result)}
+
+
+def _run_of(job: Job, state: State) -> Run | None:
+    return next((run for run in state.runs if run.key == job.key), None)
+
+
+def _first_request(program: Program, message: Json) -> tuple[Model | None, int]:
+    """Its model if that is known, and its size without the session's history."""
+    size = estimate_tokens(message["text"] + dumps(message.get("earlier", [])))
+    if not (isinstance(program, AgentProgram) and isinstance(program.model, Model)):
+        return None, size
+    setup = program.changes(State(), program.model)
+    return program.model, size + estimate_tokens(setup["system"]) + estimate_tokens(
+        dumps(setup["tools"])
+    )

@@ -1,0 +1,170 @@
+"""Takes jobs from the queue, and runs them."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from plainloop.core.text import Json
+from plainloop.core.values import Event, Result
+from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError
+from plainloop.runtime.cancelling import HAND_OVER
+from plainloop.runtime.turns import Turn
+from plainloop.service import quota
+from plainloop.service.jobs import Job
+from plainloop.service.metrics import Metrics
+from plainloop.service.runs import Runs, as_json
+from plainloop.stores import base
+from plainloop.stores.holders import new_holder, retire
+
+log = logging.getLogger("plainloop.service")
+
+_BATCH = 25  # jobs taken at once, so that a burst is shared with other workers
+_LAST_CALLS = 120  # seconds that a drain gives to calls which are not safe to repeat
+
+
+@dataclass(eq=False)
+class _Attempt:
+    job: Job
+    account: quota.Account
+    opened: bool = False  # what comes before belongs to the run that it replaces
+    effects: set[str] = field(default_factory=set)  # calls under way that are not safe to repeat
+    end: Event | None = None
+
+
+class Worker:
+    def __init__(
+        self, runs: Runs, slots: int, metrics: Metrics, publish: Callable[[str, Event], None]
+    ) -> None:
+        self._runs, self._jobs, self._slots = runs, runs.jobs, slots
+        self._metrics, self._publish = metrics, publish
+        self.holder, self.taking = new_holder(), True
+        self._active: dict[_Attempt, asyncio.Task[None]] = {}
+        self._bell, self._renewed = asyncio.Event(), 0.0
+
+    def wake(self) -> None:
+        self._bell.set()
+
+    @property
+    def has_room(self) -> bool:
+        return self.taking and len(self._active) < self._slots
+
+    async def take_jobs(self) -> None:
+        await self._bell.wait()
+        self._bell.clear()
+        while self.has_room:
+            room = min(_BATCH, self._slots - len(self._active))
+            taken = await self._jobs.claim(self.holder, list(self._runs.programs), room)
+            for job, message, limited in taken:
+                db = self._runs.store.db
+                attempt = _Attempt(
+                    job, quota.Account(db, job.user, job.id, job.attempt, limited=limited)
+                )
+                self._active[attempt] = asyncio.create_task(self._work(attempt, message))
+            if len(taken) < room:
+                return
+            await asyncio.sleep(0)
+
+    async def keep_house(self) -> None:
+        if self._active and time.monotonic() > self._renewed + base.LEASE_SECONDS / 6:
+            await self._jobs.renew(self.holder, [attempt.job.id for attempt in self._active])
+            self._renewed = time.monotonic()
+            for attempt in list(self._active):
+                await attempt.account.write()
+        if rescued := await self._jobs.rescue():
+            log.warning("runs rescued from a lost worker", extra={"fields": {"count": rescued}})
+            await quota.forget_lapsed(self._runs.store.db)
+            self._runs.wake()
+
+    async def drain(self, seconds: float, hurry: Callable[[], bool]) -> None:
+        """Let runs finish. After that long, hand each over at a moment when that is safe."""
+        self.taking, began, asked = False, time.monotonic(), set[_Attempt]()
+        while self._active:
+            late = time.monotonic() - began - seconds
+            for attempt, task in self._active.items():
+                safe = late > (_LAST_CALLS if attempt.effects else 0)
+                if (safe or hurry()) and attempt not in asked:
+                    asked.add(attempt)
+                    task.cancel(HAND_OVER)
+            await asyncio.sleep(0.02)
+        retire(self.holder)
+
+    async def _work(self, attempt: _Attempt, message: Json) -> None:
+        job, began = attempt.job, time.monotonic()
+        try:
+            status, error, delay = await self._perform(attempt, message)
+            await attempt.account.write()
+            if await self._jobs.finish(job, status, error, delay):
+                await self._announce(attempt, error)
+            elif not delay:
+                self._runs.wake()
+            if status != "queued":
+                self._metrics.ended(job.agent, status, time.monotonic() - began)
+                self._log(attempt, status, error, time.monotonic() - began)
+        except StoreError as failure:  # its heartbeat stops, and so it is rescued
+            log.error(str(failure), extra={"fields": {"run": job.id}})
+        finally:
+            if len(self._active) >= self._slots:
+                self.wake()
+            del self._active[attempt]
+
+    async def _perform(self, attempt: _Attempt, message: Json) -> tuple[str, str | None, float]:
+        """The job's next status, any error that the journal lacks, and a delay if it is queued."""
+        job, runs = attempt.job, self._runs
+
+        def emit(event: Event) -> None:
+            self._hear(attempt, event)
+
+        try:
+            deps, program = runs.deps(job.user), runs.programs[job.agent]
+            turn = Turn(program, runs.store, emit, job.user, deps, meter=attempt.account)
+            return (await turn.take_up(message, job.session, job.key, job.reopen)).status, None, 0
+        except ModelError:
+            return "failed", None, 0
+        except (SessionBusy, StoreError):
+            return "queued", None, 1
+        except asyncio.CancelledError:
+            return "queued", None, 0
+        except PlainloopError as error:
+            self._metrics.error(job.agent, "usage")
+            return "failed", str(error), 0
+        except (Exception, SystemExit) as error:  # its text is left out, since it can hold a secret
+            self._metrics.error(job.agent, "internal")
+            stack = "".join(traceback.format_tb(error.__traceback__))
+            log.error(type(error).__name__, extra={"fields": {"run": job.id, "stack": stack}})
+            return "failed", f"The agent's code raised {type(error).__name__}. See the log.", 0
+
+    def _hear(self, attempt: _Attempt, event: Event) -> None:
+        if event.type == "end":  # held back until the session can take another message
+            attempt.end = event
+            return
+        attempt.opened |= event.type in ("start", "resume")
+        if not attempt.opened:
+            return
+        if event.type == "result" or (event.type == "call" and not event.data["repeatable"]):
+            change = attempt.effects.add if event.type == "call" else attempt.effects.discard
+            change(f"{event.data.get('in')} {event.data['id']}")
+        if event.id:
+            self._metrics.count(attempt.job.agent, event)
+        self._publish(attempt.job.id, event)
+
+    async def _announce(self, attempt: _Attempt, error: str | None) -> None:
+        job, end = attempt.job, attempt.end
+        if end and not error:
+            self._publish(job.id, Event("end", end.id, end.agent, as_json(job, end.data)))
+        else:
+            with suppress(PlainloopError):
+                result, seq = await self._runs.describe(await self._runs.job(job.id))
+                self._publish(job.id, Event("end", seq, job.agent, result))
+
+    def _log(self, attempt: _Attempt, status: str, error: str | None, seconds: float) -> None:
+        job, fields = attempt.job, {"status": status, "seconds": round(seconds, 3), "error": error}
+        if attempt.end:
+            result: Result[object] = attempt.end.data
+            fields |= {"reason": result.reason, **vars(result.usage)}
+            fields["error"] = result.detail if result.reason == "model_error" else error
+        names = {"run": job.id, "user": job.user, "agent": job.agent, "session": job.session}
+        log.info("run ended", extra={"fields": names | fields})

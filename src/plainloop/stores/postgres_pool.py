@@ -1,0 +1,144 @@
+"""Connections to PostgreSQL, with work tried again while the server is away."""
+
+import asyncio
+import itertools
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import asyncpg
+
+from plainloop.connections import for_this_loop
+from plainloop.errors import PlainloopError, StoreError
+from plainloop.stores.base import Query, without_password
+from plainloop.stores.migrations import FORMAT_VERSION, POSTGRES, too_new
+
+T = TypeVar("T")
+
+AWAY_SECONDS = 30.0
+CONNECTIONS = 10
+
+_SETTINGS = {
+    "search_path": "plainloop",
+    "application_name": "plainloop",
+    "idle_in_transaction_session_timeout": "10s",  # so a paused process lets go of its locks
+    "jit": "off",
+}
+# SQLSTATE classes: a lost connection, a deadlock, too many clients, a shutdown, the above timeout.
+_PASSING = "08", "40", "53300", "57P", "25P03"
+_FAILURES = OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError
+
+
+class Postgres:
+    locked, skip_locked = " FOR UPDATE", " FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, url: str) -> None:
+        self._url, self._reached = url, False
+
+    def field(self, column: str, name: str) -> str:
+        return f"({column}::json ->> '{name}')"
+
+    async def change(self, query: str, *values: object) -> list[Any]:
+        return list(await self._run(lambda db: db.fetch(_numbered(query), *values)))
+
+    select = change
+
+    async def transact(
+        self, work: Callable[[Query], Awaitable[T]], *, sync: bool = False, lock: str | None = None
+    ) -> T:
+        async def in_transaction(db: Any) -> T:
+            async with db.transaction():
+                if lock is not None:
+                    await db.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", lock)
+                return await work(lambda query, *values: db.fetch(_numbered(query), *values))
+
+        return await self._run(in_transaction)
+
+    async def tidy(self) -> None:
+        """That is for the server's own vacuum."""
+
+    async def _run(self, work: Callable[[Any], Awaitable[T]]) -> T:
+        deadline = time.monotonic() + AWAY_SECONDS
+        while True:
+            try:
+                pool = await for_this_loop(self._url, lambda: _Opening(self._url))
+                self._reached = True
+                async with pool.acquire() as db:
+                    return await work(db)
+            except PlainloopError:
+                raise
+            except (*_FAILURES, asyncpg.InternalClientError) as error:
+                # A server that was never reached is more likely a wrong address than a restart.
+                if not (self._reached and _may_pass(error)) or time.monotonic() > deadline:
+                    # What is wrong with an address is not told, since that can quote its password.
+                    cause = (
+                        "it is not a valid URL"
+                        if isinstance(error, ValueError) and not self._reached
+                        else error
+                    )
+                    where = without_password(self._url)
+                    raise StoreError(
+                        f"Cannot use the store {where}: {str(cause) or 'no answer'}."
+                    ) from None
+            await asyncio.sleep(random.uniform(0.05, 0.3))
+
+
+class _Opening:
+    """Not a generator: a loop that ends would close that at the same time as its owner."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    async def __aenter__(self) -> Any:
+        async def as_it_is(_: object) -> None:
+            """No session state is ever set, so there is none to spend a round trip on."""
+
+        self._pool = await asyncpg.create_pool(
+            self._url,
+            min_size=0,
+            max_size=CONNECTIONS,
+            timeout=10,
+            command_timeout=60,
+            server_settings=_SETTINGS,
+            reset=as_it_is,
+        )
+        try:
+            async with self._pool.acquire() as db, db.transaction():
+                await self._migrate(db)
+        except BaseException:
+            self._pool.terminate()
+            raise
+        return self._pool
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pool.terminate()
+        await asyncio.sleep(0)  # in which its sockets close
+
+    async def _migrate(self, db: Any) -> None:
+        await db.execute("SELECT pg_advisory_xact_lock(hashtextextended('plainloop', 0))")
+        exists = await db.fetchval("SELECT to_regclass('plainloop.format') IS NOT NULL")
+        version = await db.fetchval("SELECT version FROM format") if exists else 0
+        if version > FORMAT_VERSION:
+            raise too_new(without_password(self._url), version)
+        if version < FORMAT_VERSION:
+            if not await db.fetchval("SELECT to_regnamespace('plainloop') IS NOT NULL"):
+                await db.execute("CREATE SCHEMA plainloop")  # which takes more rights than the rest
+            for number, statements in POSTGRES.items():
+                if number > version:
+                    await db.execute(";".join(statements))
+            await db.execute("UPDATE format SET version = $1", FORMAT_VERSION)
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        return str(error.sqlstate).startswith(_PASSING)
+    return not isinstance(error, ValueError)
+
+
+@lru_cache(maxsize=256)
+def _numbered(query: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", query)

@@ -1,0 +1,114 @@
+"""Throwaway PostgreSQL and Redis servers on loopback."""
+
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from plainloop.runtime.blocking import block_on
+from support.hands import ROOT, free_port
+
+WITH_PGVECTOR = ROOT / ".venv/postgres/bin"
+
+
+def _wait(is_ready, process):
+    deadline = time.monotonic() + 60
+    while not is_ready():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class Postgres:
+    def __init__(self, programs=None, *settings):
+        found = shutil.which("initdb") or max(
+            Path("/usr/lib").glob("postgresql/*/bin/initdb"), default=None
+        )
+        if not (programs or found):
+            pytest.skip("PostgreSQL is not installed: sudo apt-get install postgresql")
+        self._programs, self._settings = Path(programs or Path(found).resolve().parent), settings
+        self._folder, self._port, self._numbers = tempfile.mkdtemp(), free_port(), itertools.count()
+        # It refuses to run as root.
+        self._as = {"cwd": "/", "user": "nobody" if os.geteuid() == 0 else None}
+        if self._as["user"]:
+            shutil.chown(self._folder, "nobody")
+        options = "--auth=trust", "--username=test", "--no-sync", "--encoding=UTF8", "--locale=C"
+        command = [self._programs / "initdb", *options, self._folder]
+        subprocess.run(command, check=True, capture_output=True, **self._as)
+        self.start()
+
+    def start(self):
+        settings = "listen_addresses=127.0.0.1", "unix_socket_directories=", *self._settings
+        command = [self._programs / "postgres", "-D", self._folder, "-p", str(self._port)]
+        command += [word for setting in settings for word in ("-c", setting)]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as)
+        ready = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
+        _wait(lambda: not subprocess.run([*ready, "-U", "test"]).returncode, self._process)
+
+    def stop(self):
+        """As a crash does: with no checkpoint, and no goodbye."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def url(self, database="postgres"):
+        return f"postgresql://test:pg-password@127.0.0.1:{self._port}/{database}"
+
+    def sql(self, statement, url=None):
+        async def run():
+            db = await asyncpg.connect(url or self.url())
+            try:
+                return [tuple(row) for row in await db.fetch(statement)]
+            finally:
+                await db.close()
+
+        return block_on(run())
+
+    def new_database(self):
+        self.sql(f"CREATE DATABASE {(name := f'test{next(self._numbers)}')}")
+        return self.url(name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+
+class Redis:
+    def __init__(self):
+        if not shutil.which("redis-server"):
+            pytest.skip("Redis is not installed: sudo apt-get install redis-server")
+        self._port = free_port()
+        self.url = f"redis://127.0.0.1:{self._port}/0"
+        self.start()
+
+    def start(self):
+        options = "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""
+        self._process = subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL)
+        _wait(lambda: self.say("PING") == "+PONG", self._process)
+
+    def say(self, command):
+        try:
+            with socket.create_connection(("127.0.0.1", self._port)) as connection:
+                connection.sendall(f"{command}\r\n".encode())
+                return connection.recv(65536).decode().strip()
+        except OSError:
+            return None
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

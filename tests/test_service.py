@@ -1,0 +1,337 @@
+"""The service's runs, events and approvals, over real HTTP and on both stores."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import aiohttp
+import pytest
+from fastapi import FastAPI
+from pydantic import BaseModel
+from support.replies import Say, use
+from support.samples import add, collect
+from support.server import Raw
+from support.services import Client, eventually, hosting, serving
+from support.shop import effects, log, note, refund
+from support.teams import cast, said
+
+from plainloop import Agent, Context, Limits, UsageError, flow
+from plainloop.server import Keys, create_app
+from plainloop.service import feeds
+
+
+class Order(BaseModel):
+    count: int
+
+
+@pytest.fixture
+def gate():
+    """Holds the `wait` tool back until it is set."""
+    return asyncio.Event()
+
+
+@pytest.fixture
+def agents(provider, gate):
+    async def wait():
+        note("waiting")
+        await gate.wait()
+
+    shop = Agent(provider.model(retries=0), tools=[add, log, refund, wait], name="shop")
+
+    @flow
+    async def orders(steps, order: Order) -> Order:
+        checked, _ = await asyncio.gather(steps.review("check", order), steps.run("wait", wait))
+        return checked
+
+    lead = Agent(provider.model(), instructions="[lead]", tools=[shop.as_tool("ask", "")])
+    return {"shop": shop, "orders": orders, "lead": lead}
+
+
+@pytest.fixture
+async def user(agents, any_store):
+    async with serving(agents, any_store) as user:
+        yield user
+
+
+def ids(events):
+    return [event["id"] for event in events if event["id"]]
+
+
+async def test_a_run_is_submitted_streamed_polled_and_listed(provider, user):
+    provider.script(use("add", a=2, b=3), "五\u2028Five.", "Again.")
+    ana = user()
+    accepted = await ana.post("/v1/runs", agent="shop", input="Add", session="a/b 会话")
+    run = accepted.data["id"]
+    assert (accepted.status, accepted.data) == (
+        202,
+        {"id": run, "session": "a/b 会话", "status": "queued"},
+    )
+    live = await collect(ana.events(run))
+    result = await ana.get(f"/v1/runs/{run}")
+    assert live[-1] == {"type": "end", "id": len(ids(live)), "agent": "shop", "data": result}
+    assert (result["status"], result["calls"][0]["result"], result["usage"]["steps"]) == (
+        "done",
+        "5",
+        2,
+    )
+    assert await collect(ana.events(run)) == [event for event in live if event["id"]]
+    assert await collect(ana.events(run, after=live[-1]["id"])) == []
+
+    second = await ana.submit("More", session="a/b 会话")
+    assert (await collect(ana.events(second)))[0]["data"]["text"] == "More"
+    assert b"Five." in provider.requests[-1].raw
+    assert ids(await collect(ana.events(run))) == ids(live)
+    assert [item["id"] for item in (await ana.get("/v1/runs"))["data"]] == [second, run]
+    assert [
+        item["id"] for item in (await ana.get("/v1/runs", offset=1, status="done"))["data"]
+    ] == [run]
+
+
+async def test_a_client_that_comes_late_still_gets_the_text_as_pieces(provider, user, gate):
+    provider.script(Say("One moment.", [use("wait")]), "All done.")
+    ana, pieces = user(), []
+    run = await ana.submit()
+    await eventually(effects)
+    async for event in ana.events(run):
+        gate.set()
+        pieces += [event["data"]] if event["type"] == "text" else []
+    assert "".join(pieces) == "One moment.All done." and len(pieces) == 4
+
+
+async def test_a_client_that_reconnects_misses_nothing_and_sees_the_approval(provider, user, gate):
+    provider.script(use("wait"), use("add", a=1, b=1), use("refund", to="Ana"), "Paid.")
+    ana, seen = user(), []
+    run = await ana.submit()
+    async with aclosing(ana.events(run)) as events:
+        while not seen or seen[-1]["type"] != "call":
+            seen.append(await anext(events))
+    gate.set()
+    assert (await ana.ended(run))["status"] == "waiting"
+    seen += await collect(ana.events(run, after=seen[-1]["id"]))
+    (pending,) = seen[-1]["data"]["pending"]
+    assert (await ana.post(f"/v1/approvals/{pending['id']}", decision="approve")).status == 200
+    seen += await collect(ana.events(run, after=seen[-1]["id"]))
+    assert ids(seen) == list(range(1, len(ids(seen)) + 1)) and seen[-1]["data"]["output"] == "Paid."
+    whole = await collect(ana.events(run))
+    assert ids(whole) == ids(seen) and [e["type"] for e in whole].count("paused") == 1
+
+
+async def test_a_reader_that_falls_behind_is_served_from_the_journal(
+    provider, user, gate, monkeypatch
+):
+    monkeypatch.setattr(feeds, "KEPT", 3)
+    provider.script(
+        *[Say("Adding.", [use("add", a=n, b=0)]) for n in range(5)], use("wait"), "End."
+    )
+    ana, seen = user(), []
+    run = await ana.submit()
+    await eventually(effects)
+    assert len(user.service.feeds._feeds[run].events) == 3
+    async for event in ana.events(run):
+        seen.append(event)
+        gate.set()
+    assert ids(seen) == list(range(1, seen[-1]["id"] + 1)) and seen[-1]["type"] == "end"
+
+
+async def test_of_messages_that_arrive_together_one_is_taken(provider, user, gate):
+    provider.script(use("wait"), "Done.", "Next.")
+    ana = user()
+    asked = (ana.post("/v1/runs", agent="shop", input="Go", session="s") for _ in range(6))
+    answers = sorted(await asyncio.gather(*asked), key=lambda response: response.status)
+    assert [response.status for response in answers] == [202] + [409] * 5
+    gate.set()
+    await collect(ana.events(answers[0].data["id"]))
+    assert (await ana.run(session="s"))["output"] == "Next."
+
+
+async def test_the_same_idempotency_key_is_the_same_run(provider, user):
+    provider.script(otherwise="Hi.")
+    ana, ben, headers = user(), user("ben"), {"Idempotency-Key": "k"}
+    runs = await asyncio.gather(*(ana.submit(headers=headers) for _ in range(5)))
+    await ana.ended(runs[0])
+    assert {*runs, await ana.submit(headers=headers)} == {runs[0]} and len(provider.requests) == 1
+    assert (await ana.post("/v1/runs", headers, agent="shop", input="Other")).status == 409
+    assert await ben.submit(headers=headers) != runs[0]
+
+
+async def test_an_approval_is_spent_once_and_an_edit_is_checked(provider, user):
+    provider.script(
+        otherwise=cast(
+            lead=[use("ask", task="Pay"), "Over."], other=[use("refund", to="Ana"), "Paid."]
+        )
+    )
+    ana = user()
+    run = (await ana.run(agent="lead"))["id"]
+    (pending,) = (await ana.get("/v1/approvals"))["data"]
+    assert (pending["run"], pending["agent"], pending["arguments"]) == (run, "shop", {"to": "Ana"})
+    path = f"/v1/approvals/{pending['id']}"
+    bad = await ana.post(path, decision="approve", arguments={"to": "Ana", "amount": "x"})
+    assert bad.status == 422 and "amount" in bad.data["error"]["message"]
+    tries = (
+        ana.post(path, decision="approve", arguments={"to": "Ana", "amount": 9}) for _ in range(5)
+    )
+    assert sorted(response.status for response in await asyncio.gather(*tries)) == [200] + [409] * 4
+    assert (await ana.ended(run))["output"] == "Over." and effects() == ["refund Ana 9 ana"]
+    assert (await ana.post(path, decision="deny")).status == 409
+    assert (await ana.get("/v1/approvals"))["data"] == []
+    assert {e["agent"] for e in await collect(ana.events(run))} == {None, "shop"}
+
+
+async def test_a_decision_that_comes_while_the_run_is_at_work_is_not_lost(user, gate):
+    ana = user()
+    run = await ana.submit({"count": 1}, "orders")
+
+    async def pending():
+        return (await ana.get("/v1/approvals"))["data"]
+
+    path, streaming = (
+        f"/v1/approvals/{(await eventually(pending))[0]['id']}",
+        collect(ana.events(run)),
+    )
+    streaming = asyncio.create_task(streaming)
+    assert (
+        await ana.post(path, decision="approve", arguments={"value": {"count": 2}})
+    ).status == 200
+    gate.set()
+    seen = await streaming
+    assert seen[-1]["data"]["output"] == {"count": 2} and ids(seen) == list(
+        range(1, seen[-1]["id"] + 1)
+    )
+
+
+async def test_a_denial_and_a_new_message_each_end_the_wait(provider, user):
+    provider.script(use("refund", to="Ana"), said, use("refund", to="Ben"), "Fine.")
+    ana = user()
+    first = await ana.run(session="s")
+    await ana.post(f"/v1/approvals/{first['pending'][0]['id']}", decision="deny", reason="Too much")
+    assert "Too much" in (await ana.ended(first["id"]))["output"]
+    second = await ana.run(session="s")
+    await ana.run("Never mind", session="s")
+    assert (
+        await ana.post(f"/v1/approvals/{second['pending'][0]['id']}", decision="approve")
+    ).status == 409
+    assert [run["status"] for run in (await ana.get("/v1/runs"))["data"]] == [
+        "done",
+        "cancelled",
+        "done",
+    ]
+    assert (await ana.post(f"/v1/runs/{second['id']}/resume")).status == 409 and effects() == []
+
+
+async def test_a_run_is_cancelled_in_any_state_and_can_be_resumed(
+    provider, agents, any_store, gate
+):
+    provider.script(use("refund", to="Ana"), use("wait"), otherwise="Done.")
+    async with serving(agents, any_store, workers=1) as user:
+        ana = user()
+        waiting, running = (await ana.run())["id"], await ana.submit()
+        await eventually(effects)
+        queued = await ana.submit()
+        streaming = asyncio.create_task(collect(ana.events(queued)))
+        for run in (queued, running, waiting):
+            assert (await ana.post(f"/v1/runs/{run}/cancel")).data["status"] == "cancelled"
+        assert (await streaming)[-1]["data"]["status"] == "cancelled"
+        assert len(provider.requests) == 2 and (await ana.get("/v1/approvals"))["data"] == []
+        for run in (queued, running):
+            assert (await ana.post(f"/v1/runs/{run}/resume")).status == 202
+            assert (await ana.ended(run))["output"] == "Done."
+            assert (await ana.post(f"/v1/runs/{run}/cancel")).data["status"] == "done"
+
+
+async def test_a_provider_failure_is_a_failed_run_with_no_key_in_it(provider, any_store, caplog):
+    caplog.set_level("INFO")
+    secret = "sk-very-secret-key"
+    provider.script(Raw({"error": {"message": f"Bad key {secret}"}}, 401), "Better.")
+    model = provider.model(base_url=f"{provider.url}/v1?key={secret}", api_key=secret)
+
+    def broken(progress):
+        raise RuntimeError(secret)
+
+    async with serving({"shop": Agent(model), "broken": Agent(broken)}, any_store) as user:
+        ana, seen = user(), []
+        for agent, reason in (("shop", "model_error"), ("broken", "error")):
+            result = await ana.run(agent=agent, session=agent)
+            assert (result["status"], result["reason"]) == ("failed", reason)
+            seen += [
+                await collect(ana.events(result["id"])),
+                await ana.get(f"/v1/sessions/{agent}"),
+            ]
+        await ana.post(f"/v1/runs/{seen[0][-1]['data']['id']}/resume")
+        assert (await ana.ended(seen[0][-1]["data"]["id"]))["output"] == "Better."
+    logged = str([vars(r) for r in caplog.records if r.name.startswith("plainloop")])
+    assert (
+        "Bad key" in logged and "RuntimeError" in logged and secret not in json.dumps(seen) + logged
+    )
+
+
+async def test_a_session_is_inspected_forked_and_deleted(provider, user):
+    provider.script(use("log", text="a"), "First.", "Second.")
+    ana = user()
+    run = (await ana.run("Log it", session="a/b"))["id"]
+    (listed,) = (await ana.get("/v1/sessions"))["data"]
+    assert (listed["id"], listed["status"], listed["title"]) == ("a/b", "done", "Log it")
+    timeline = (await ana.get("/v1/sessions/a/b"))["timeline"]
+    assert [(line["request"], line["step"]) for line in timeline if line["step"]] == [
+        (1, 1),
+        (2, 2),
+    ]
+    exact = await ana.ask("GET", "/v1/requests/2", params={"session": "a/b"})
+    assert exact.raw == provider.requests[1].raw and exact.headers["Plainloop-Exact"] == "true"
+
+    copy = (await ana.post("/v1/forks", session="a/b", step=1)).data
+    await ana.post(f"/v1/runs/{copy['id']}/resume")
+    assert (await collect(ana.events(copy["id"])))[-1]["data"]["output"] == "Second."
+    assert (await ana.get(f"/v1/runs/{run}"))["output"] == "First." and effects() == ["log a"]
+    assert (await ana.ask("DELETE", "/v1/sessions/a/b")).status == 204
+    assert [item["id"] for item in (await ana.get("/v1/runs"))["data"]] == [copy["id"]]
+
+
+async def test_a_run_that_is_approved_from_python_shows_as_done(provider, agents, any_store, user):
+    provider.script(use("refund", to="Ana"), "Paid.")
+    ana = user()
+    (pending,) = (await ana.run(session="s"))["pending"]
+    await Agent(provider.model(), tools=[refund], store=any_store).resume(
+        "s", approve=[pending["id"]]
+    )
+    assert [run["status"] for run in (await ana.get("/v1/runs"))["data"]] == ["done"]
+
+
+async def test_a_job_that_is_delivered_again_repeats_nothing(provider, user):
+    provider.script(use("log", text="a"), Say(stop="refusal"))
+    ana = user()
+    result = await ana.run()
+    await user.service.store.db.change("UPDATE jobs SET status = 'running', expires = 0")
+    assert await ana.ended(result["id"]) == result and effects() == ["log a"]
+
+
+async def test_it_is_mounted_in_another_app_with_deps(provider, store):
+    def who(context: Context):
+        return context.deps
+
+    provider.script(use("who"), said)
+    agent = Agent(provider.model(), tools=[who], store=store, limits=Limits(steps=3))
+    inner = create_app({"shop": agent}, deps=lambda user: user.upper())
+    (outer := FastAPI()).mount("/agents", inner)
+    async with hosting(outer) as url, aiohttp.ClientSession() as http:
+        ana = Client(http, f"{url}/agents", Keys(store).create("ana"))
+        assert (await ana.run())["output"] == "ANA"
+        assert b"page/main.js" in (await ana.ask("GET", "/")).raw
+        await inner.state.service.stop()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"agents": [Agent("local")]}, "by name"),
+        ({"store": None}, "needs a store"),
+        ({"workers": -1}, "from 0"),
+        ({"queue": "amqp://me:secret@localhost"}, "must be a URL"),
+        (
+            {"agents": {name: Agent("local", store=name) for name in "ab"}, "store": None},
+            "different",
+        ),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, cause):
+    with pytest.raises(UsageError, match=cause):
+        create_app(**{"agents": {"a": Agent("local")}, "store": "a.db", **options})
