@@ -1,4 +1,4 @@
-"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall] [children]."""
+"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall] [children] [service]."""
 
 import compileall
 import statistics
@@ -11,10 +11,16 @@ HERE = Path(__file__).parent
 REPEATS = 5
 
 
-def measure(script, url, *arguments):
+def measure(script, url, *arguments, store=None):
     # Here and not in the system's temporary folder, which is often in memory.
     with tempfile.TemporaryDirectory(dir=HERE) as folder:
-        command = [sys.executable, HERE / script, url, f"{folder}/a.db", *map(str, arguments)]
+        command = [
+            sys.executable,
+            HERE / script,
+            url,
+            store or f"{folder}/a.db",
+            *map(str, arguments),
+        ]
         return [float(number) for number in subprocess.check_output(command).split()]
 
 
@@ -83,6 +89,22 @@ def children(url):
         print(f"| {label} | {one * 1000:.0f} ms | {many * 1000:.0f} ms | {many / one:.2f}x |")
 
 
+def service(url):
+    sys.path.append(str(HERE.parent / "tests"))
+    from support.databases import Postgres
+
+    print("\n| Streamed runs of 5 steps | Time | Of the ideal | CPU a step | Peak memory |")
+    print("|---|---|---|---|---|")
+    with Postgres() as postgres:
+        for name, new in (("SQLite", lambda: None), ("PostgreSQL", postgres.new_database)):
+            for count, repeats in ((500, 3), (5000, 1)):
+                tries = [measure("service.py", url, count, store=new()) for _ in range(repeats)]
+                seconds, cpu, memory = map(statistics.median, zip(*tries, strict=True))
+                ideal = 2.5 * count / 500  # it runs 500 at a time
+                figures = f"{seconds:.1f} s | {seconds / ideal:.2f}x | {cpu / count * 200:.2f} ms"
+                print(f"| {count:,} on {name} | {figures} | {memory:.0f} MB |", flush=True)
+
+
 def main():
     compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
@@ -90,7 +112,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, storage, context, recall, children):
+            for part in (speed, storage, context, recall, children, service):
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

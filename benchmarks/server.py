@@ -9,6 +9,7 @@ import json
 import re
 import socket
 
+import uvloop
 from aiohttp import web
 
 
@@ -61,4 +62,6 @@ if __name__ == "__main__":
     app.router.add_post("/chat/completions", complete)
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    web.run_app(app, sock=listener, print=None, backlog=4096)
+    web.run_app(
+        app, sock=listener, print=None, backlog=4096, access_log=None, loop=uvloop.new_event_loop()
+    )

@@ -44,7 +44,7 @@ async def test_independent_tasks_overlap_and_the_others_get_their_results(provid
     [
         (plan(a="b", b="a"), "form a cycle: a -> b -> a"),
         (plan(a="a"), "cycle"),
-        (plan(a="z"), "needs 'z', which is no task's id"),
+        (plan(a="z"), "'z' is no task's id"),
         (plan(a="", b="").replace('"b"', '"a"'), "same id"),
         (plan(), "at least 1"),
     ],

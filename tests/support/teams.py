@@ -9,7 +9,7 @@ def said(request):
 
 def plan(**needs):
     """Each task by its letter, with the letters of those that it needs."""
-    tasks = [{"id": id, "task": f"Task {id}", "needs": list(ids)} for id, ids in needs.items()]
+    tasks = [{"id": id, "task": f"Task {id}", "after": list(ids)} for id, ids in needs.items()]
     return json.dumps({"tasks": tasks})
 
 

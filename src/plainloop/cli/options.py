@@ -89,7 +89,7 @@ class Options(Place):
     """Ask before each write, web request and MCP call too."""
     plan: Annotated[bool | None, Parameter(negative="--no-plan")] = None
     """Make a plan first, and give its tasks to the agent."""
-    review: bool | None = None
+    review: Annotated[bool | None, Parameter(negative="--no-review")] = None
     """Plan, and wait for you to approve or edit the plan."""
     steps: int | None = None
     """Stop after this many model turns."""

@@ -11,15 +11,16 @@ from plainloop import Agent, Flow, Model, StepFailed, Steps, UsageError, flow
 
 PLANNER = (
     "Split the user's goal into as few tasks as will do, for a worker to carry out. Do none of "
-    "them yourself. The worker sees one task at a time, so say in each all that it needs. "
-    '"needs" lists the ids of the tasks whose results it uses.'
+    "them yourself. The worker sees one task at a time, so write each as a whole sentence with "
+    'all its details. Number the tasks "1", "2" and so on. "after" is [] unless a task uses the '
+    'result of another, and then it holds that number, as in ["1"].'
 )
 
 
 class Task(BaseModel):
     id: str = Field(min_length=1, max_length=100)
     task: str = Field(min_length=1)
-    needs: list[str] = []
+    after: list[str] = []
 
 
 class Plan(BaseModel):
@@ -28,11 +29,11 @@ class Plan(BaseModel):
     @model_validator(mode="after")
     def _can_be_carried_out(self) -> Self:
         """The planner, or a person who edits the plan, is told what is wrong with it."""
-        needs = {task.id: task.needs for task in self.tasks}
+        needs = {task.id: task.after for task in self.tasks}
         if len(needs) < len(self.tasks):
             raise ValueError("two tasks have the same id")
         if unknown := {id for ids in needs.values() for id in ids} - needs.keys():
-            raise ValueError(f"a task needs {min(unknown)!r}, which is no task's id")
+            raise ValueError(f'{min(unknown)!r} is no task\'s id: "after" holds ids, or is []')
         try:
             TopologicalSorter(needs).prepare()
         except CycleError as error:
@@ -52,8 +53,8 @@ def plan_and_execute(
     """`model` plans, and writes the answer. `abilities` tells it what the worker can do."""
     if replans < 0:
         raise UsageError("replans is a number from 0 up.")
-    known = f" The worker can use: {abilities}" * bool(abilities)
-    planner = Agent(model, instructions=PLANNER + known, output=Plan, name="planner")
+    known = f"The worker can use: {abilities}. " * bool(abilities)
+    planner = Agent(model, instructions=known + PLANNER, output=Plan, name="planner")
     writer = Agent(model, instructions="Answer the goal from the results given.", name="writer")
 
     async def plan_and_execute(steps: Steps, goal: str) -> str:
@@ -83,7 +84,7 @@ async def _execute(
     """Each task starts as soon as those that it needs are done. If one of them is not, None."""
 
     async def carry_out(task: Task) -> str | StepFailed | None:
-        results = [await running[id] for id in task.needs]
+        results = [await running[id] for id in task.after]
         if not all(isinstance(result, str) for result in results):
             return None
         request = _listed(task.task, "Results so far:", [*earlier, *map(str, results)])

@@ -100,8 +100,8 @@ async def check(
     if not owners:
         raise not_pending(first)
     state, user = fold(await read(store, owners[0], session)), owners[0] or None
-    if unknown := [id for id in chosen if id not in state.run.undecided]:
-        raise not_pending(unknown[0])
+    if unknown := chosen.keys() - state.run.undecided.keys():
+        raise not_pending(min(unknown))
     await _check_approvals(program, state, replace(caller, user=user), chosen)
     return user, state.run
 

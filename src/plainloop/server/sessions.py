@@ -76,7 +76,7 @@ async def get_session(request: Request, caller: Caller, id: str, user: Whose = N
     }
 
 
-@router.delete("/sessions/{id:path}", status_code=204)
+@router.delete("/sessions/{id:path}", status_code=204, response_class=Response)
 async def delete_session(request: Request, caller: Caller, id: str, user: Whose = None) -> None:
     """Erase it, with its runs."""
     service, owner = service_of(request), _owner(caller, user)
@@ -117,7 +117,7 @@ async def list_memories(
     return {"data": await store.memories.latest(whose(caller, user), None, limit=limit)}
 
 
-@router.delete("/memories/{id}", status_code=204)
+@router.delete("/memories/{id}", status_code=204, response_class=Response)
 async def delete_memory(request: Request, caller: Caller, id: int, user: Whose = None) -> None:
     try:
         await Shelf(service_of(request).store.memories, _owner(caller, user)).delete([id])
