@@ -5,7 +5,7 @@ TASK ?= How many days are left until the end of this month, and what is 17.5% of
 MCP_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 export TASK
 
-.PHONY: demo test lint test-model bench programs
+.PHONY: demo test lint test-model soak bench programs
 
 demo: .venv/.local
 	@$(BIN)/plainloop run "$$TASK" </dev/null
@@ -25,7 +25,11 @@ lint: .venv/.dev
 test-model: .venv/.dev programs
 	$(BIN)/pytest -m large_model -s
 
-bench: .venv/.dev
+# A cluster under harm with 1,000 runs, and a longer fuzz of the API.
+soak: .venv/.dev programs
+	$(BIN)/pytest -m soak -s
+
+bench: .venv/.dev programs
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/pip:
@@ -47,14 +51,23 @@ venv-module:
 	@touch $@ .venv/.local
 
 # What the tests run, as COMMAND:PACKAGE. A test whose program is missing is skipped by name.
+PROGRAMS := git:git bwrap:bubblewrap npm:npm initdb:postgresql redis-server:redis-server chromium:chromium
+POSTGRES := $(lastword $(wildcard /usr/lib/postgresql/*/bin))
 programs: | $(BIN)/pip
-	@missing=; for pair in git:git bwrap:bubblewrap npm:npm; do \
-		command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; done; \
+	@missing=; for pair in $(PROGRAMS); do \
+		PATH=$$PATH:$(POSTGRES) command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; done; \
 	if [ -z "$$missing" ]; then :; \
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
-		apt-get update -qq && apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \
 	else echo "Some tests will be skipped. To run them: sudo apt-get install$$missing" >&2; fi
 	@! command -v npm >/dev/null || $(MAKE) --no-print-directory --silent .venv/.mcp-servers
+	@if command -v micromamba >/dev/null; then $(MAKE) --no-print-directory --silent .venv/.pgvector; \
+	else echo "The pgvector test will be skipped. To run it, install micromamba." >&2; fi
+
+# Debian 12 has no pgvector.
+.venv/.pgvector:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/postgres --channel conda-forge postgresql pgvector
+	@touch $@
 
 .venv/.mcp-servers: Makefile
 	npm install --prefix .venv --no-save --no-audit --no-fund --ignore-scripts --loglevel error $(MCP_SERVERS)

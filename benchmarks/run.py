@@ -1,4 +1,4 @@
-"""`make bench`, or some of its parts: run.py [speed] [storage] [context] [recall] [children] [service]."""
+"""`make bench`, or some of its parts: run.py speed storage context recall children service."""
 
 import compileall
 import statistics

@@ -1,7 +1,7 @@
 """Streamed runs against one `plainloop serve`: service.py URL STORE COUNT.
 
-Prints the seconds from the first submission to the last end, the service's CPU seconds in that time,
-and its peak memory in MB.
+Prints the seconds from the first submission to the last end, the service's CPU seconds in that
+time, and its peak memory in MB.
 """
 
 import asyncio

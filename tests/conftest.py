@@ -58,8 +58,14 @@ def weather(monkeypatch):
 
 
 @pytest.fixture
-def store(tmp_path):
+def file(tmp_path):
     return tmp_path / "agent.db"
+
+
+@pytest.fixture
+def store(file):
+    """A module that makes this `any_store` runs its tests on PostgreSQL too."""
+    return file
 
 
 @pytest.fixture(scope="session")
@@ -75,10 +81,8 @@ def redis():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def any_store(request, tmp_path):
-    if request.param == "sqlite":
-        return tmp_path / "agent.db"
-    return request.getfixturevalue("postgres").new_database()
+def any_store(request, file):
+    return file if request.param == "sqlite" else request.getfixturevalue("postgres").emptied()
 
 
 @pytest.fixture

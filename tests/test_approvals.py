@@ -18,6 +18,11 @@ from plainloop import Agent, Context, Limits, NotPending, Sessions, UsageError, 
 
 
 @pytest.fixture
+def store(any_store):
+    return any_store
+
+
+@pytest.fixture
 def agent(provider, store):
     """Makes the agent anew each time, as a restarted process would."""
     return lambda spec="chat", **options: Agent(

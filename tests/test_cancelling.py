@@ -34,6 +34,11 @@ THREE = [use("slow", name=name) for name in ("first", "second", "third")]
 
 
 @pytest.fixture
+def store(any_store):
+    return any_store
+
+
+@pytest.fixture
 def running(served):
     """Another process, in the middle of the second of three calls."""
     Path("slow.py").write_text(SLOW)

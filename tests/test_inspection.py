@@ -15,6 +15,11 @@ from plainloop import Agent, Context, Limits, ModelError, NotPending, Sessions, 
 
 
 @pytest.fixture
+def store(any_store):
+    return any_store
+
+
+@pytest.fixture
 def sums(provider, store):
     """A finished session of three steps."""
     provider.script(
@@ -50,6 +55,7 @@ def test_every_request_is_rebuilt_byte_for_byte_from_the_store_alone(
             Sessions(store).request("s", number)
 
 
+@pytest.mark.parametrize("any_store", ["sqlite"], indirect=True)
 def test_a_request_that_renders_differently_now_says_so(sums, store):
     with closing(sqlite3.connect(store)) as db, db:
         db.execute("UPDATE events SET data = replace(data, 'Sum them', 'Sum all')")

@@ -18,6 +18,11 @@ from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Memory
 
 
+@pytest.fixture
+def store(any_store):
+    return any_store
+
+
 def do(store, *calls, memory=None, tools=(), **options):
     """The results of these calls, made in a session of their own."""
     agent = Agent(ScriptedModel(*calls, "Done"), tools=[memory or Memory(), *tools], store=store)
@@ -207,6 +212,7 @@ def test_an_old_fact_is_found_among_thousands_that_share_its_common_words():
     assert memories.search("order shipped")[0].id == 4201
 
 
+@pytest.mark.parametrize("any_store", ["sqlite"], indirect=True)
 def test_what_is_deleted_or_edited_away_is_gone_from_the_file(store):
     memories = remembering(store, "I live in Zanzibar", "I live in Xanadu", "Plays the quokka")
     memories.delete(2)
@@ -338,6 +344,7 @@ def test_a_providers_endpoint_embeds_each_fact_once_and_may_fail(store):
     assert "keyword alone" in result.warnings[0] and "secret-key" not in result.warnings[0]
 
 
+@pytest.mark.parametrize("any_store", ["sqlite"], indirect=True)
 def test_a_store_of_format_1_gains_memory(store):
     shutil.copy(Path(__file__).parent / "fixtures/format-1.db", store)
     assert texts(remembering(store, "New").search("new")) == ["New"]

@@ -18,6 +18,11 @@ from plainloop.stores.migrations import FORMAT_VERSION
 from plainloop.testing import ScriptedModel, call
 
 
+@pytest.fixture
+def store(any_store):
+    return any_store
+
+
 def said(request):
     return [message["content"] for message in request.messages[1:]]
 
@@ -177,6 +182,7 @@ def test_a_new_store_is_private_and_has_its_format_version(tmp_path):
         assert db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
 
 
+@pytest.mark.parametrize("any_store", ["sqlite"], indirect=True)
 def test_a_failed_save_is_an_error(store):
     def sabotage():
         with closing(sqlite3.connect(store)) as db:

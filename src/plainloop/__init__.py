@@ -1,7 +1,7 @@
 """An agent you can read in one sitting, kill at any moment, and inspect down to the byte.
 
-The public API is what this module, `plainloop.tools`, `plainloop.patterns` and
-`plainloop.testing` export. Every other module is private.
+The public API is what this module, `plainloop.tools`, `plainloop.patterns`,
+`plainloop.server` and `plainloop.testing` export. Every other module is private.
 """
 
 from plainloop.agent import Agent

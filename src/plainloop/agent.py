@@ -28,7 +28,7 @@ class Agent(Runnable[str | bytes | list[str | bytes], T]):
         model: A spec, a Model, or a function that picks one for each step from the Progress.
         instructions: Added to the system prompt.
         tools: Functions, Tools and toolkits.
-        store: The path of a SQLite file. With None, sessions last as long as this object.
+        store: A SQLite path or a postgresql:// URL. With None, sessions last as long as the agent.
         limits: The bounds on each run.
         output: The type of the answer: anything that pydantic validates.
         name: Labels this agent's events.

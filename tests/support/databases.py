@@ -10,11 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import asyncpg
 import pytest
 
-from plainloop.runtime.blocking import block_on
 from support.hands import ROOT, free_port
+from support.samples import postgres_rows
 
 WITH_PGVECTOR = ROOT / ".venv/postgres/bin"
 
@@ -60,19 +59,24 @@ class Postgres:
     def url(self, database="postgres"):
         return f"postgresql://test:pg-password@127.0.0.1:{self._port}/{database}"
 
-    def sql(self, statement, url=None):
-        async def run():
-            db = await asyncpg.connect(url or self.url())
-            try:
-                return [tuple(row) for row in await db.fetch(statement)]
-            finally:
-                await db.close()
-
-        return block_on(run())
+    def sql(self, statement):
+        return postgres_rows(self.url(), statement)
 
     def new_database(self):
         self.sql(f"CREATE DATABASE {(name := f'test{next(self._numbers)}')}")
         return self.url(name)
+
+    def emptied(self):
+        """Many times quicker than a new database."""
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'plainloop'")
+        deletes = "".join(
+            f"DELETE FROM plainloop.{name};" for (name,) in tables if name != "format"
+        )
+        if deletes:
+            self.sql(
+                f"DO $$ BEGIN {deletes} ALTER TABLE plainloop.memories ALTER id RESTART; END $$"
+            )
+        return self.url()
 
     def __enter__(self):
         return self

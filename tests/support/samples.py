@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 from plainloop import tool
+from plainloop.runtime.blocking import block_on
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
@@ -22,10 +23,27 @@ def statuses(result):
     return [call.status for call in result.calls]
 
 
+def postgres_rows(url, statement):
+    import asyncpg
+
+    async def run():
+        db = await asyncpg.connect(url)
+        try:
+            return [tuple(row) for row in await db.fetch(statement)]
+        finally:
+            await db.close()
+
+    return block_on(run())
+
+
 def records(store):
     """The journal as (type, data), read with nothing but SQL."""
-    with closing(sqlite3.connect(store)) as db:
-        rows = db.execute("SELECT type, data FROM events ORDER BY session, seq").fetchall()
+    query = "SELECT type, data FROM {}events ORDER BY session, seq"
+    if "://" in str(store):
+        rows = postgres_rows(store, query.format("plainloop."))
+    else:
+        with closing(sqlite3.connect(store)) as db:
+            rows = db.execute(query.format("")).fetchall()
     return [(kind, json.loads(data)) for kind, data in rows]
 
 

@@ -148,7 +148,7 @@ class _Budget(NamedTuple):
 def _budgets(run: Run, rates: Rates) -> dict[str, _Budget]:
     """The tightest of each kind, from this run up."""
     budgets: dict[str, _Budget] = {}
-    for above, left in _left(run):
+    for above, left in _left(run) if run.parent or run.limits.tokens or run.limits.cost else ():
         for name, whole, rest, prices in (
             ("tokens", above.limits.tokens, left.tokens, (1, 1)),
             ("cost", above.limits.cost, left.cost, rates),

@@ -9,6 +9,7 @@ Json = dict[str, Any]
 
 MAX_DEPTH = 100
 IMAGE_TOKENS = 1500
+_LEAVES = {int, float, bool, type(None)}
 _FENCE = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
@@ -24,11 +25,18 @@ def clean_text(text: str) -> str:
 def clean(value: Any, depth: float = math.inf) -> Any:
     """A copy of a JSON value with every string cleaned."""
     if isinstance(value, str):
-        return value if value.isascii() and "\0" not in value else clean_text(value)
+        return clean_text(value)
     if depth < 0:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
-        return {clean(key): clean(item, depth - 1) for key, item in value.items()}
+        copy = {}
+        for key, item in value.items():  # every record comes through here, so leaves cost no call
+            if (kind := type(item)) is str:
+                item = item if item.isascii() and "\0" not in item else clean_text(item)
+            elif kind not in _LEAVES or depth < 1:
+                item = clean(item, depth - 1)
+            copy[key if type(key) is str and key.isidentifier() else clean(key)] = item
+        return copy
     if isinstance(value, (list, tuple)):
         return [clean(item, depth - 1) for item in value]
     return value

@@ -15,7 +15,7 @@ from plainloop.stores.store import Store
 
 
 class Memories:
-    """The memories in a SQLite file, or as `agent.memories`, those in an agent's store.
+    """The memories in a store, or as `agent.memories`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
     """

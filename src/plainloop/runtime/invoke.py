@@ -15,7 +15,7 @@ from plainloop.core.events import CallStatus, Content
 from plainloop.core.text import Json, shorten
 from plainloop.typed.content import to_content
 
-IDLE_THREADS = 8  # kept for the next calls; busy ones are not limited
+IDLE_THREADS = 64  # kept for the next calls; busy ones are not limited
 
 
 class Unshowable(Exception):
@@ -42,38 +42,55 @@ async def invoke(
     encode: Callable[[Any], Content] = to_content,
 ) -> Content | BaseException | None:
     """What the function returned, or what it raised, or None if it ran out of time."""
-    work = asyncio.create_task(_outcome(function, keywords, encode))
-    try:
-        # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
-        done, _ = await asyncio.wait([work], timeout=seconds)
-    finally:
-        work.cancel()
-    return work.result() if done else None
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[Any] = loop.create_future()
+    tasks: list[asyncio.Task[None]] = []
 
+    def settle(value: Any) -> None:
+        if outcome.done():
+            return
+        if inspect.isawaitable(value) or inspect.isasyncgen(value):
+            tasks.append(loop.create_task(finish(value)))
+        else:
+            outcome.set_result(value)
 
-async def _outcome(
-    function: Callable[..., Any], keywords: Json, encode: Callable[[Any], Content]
-) -> Content | BaseException:
+    def call() -> Any:
+        value = function(*_positional(function, keywords), **keywords)
+        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else shown(value)
+
     def shown(value: Any) -> Content | Unshowable:
         try:
             return encode(value)
         except Exception as error:
             return Unshowable(shorten(describe(error), 300))
 
-    def call() -> Any:
-        value = function(*_positional(function, keywords), **keywords)
-        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else shown(value)
+    async def finish(value: Any) -> None:
+        try:
+            value = call() if value is None else value
+            if inspect.isawaitable(value):
+                value = shown(await value)
+            elif inspect.isasyncgen(value):
+                value = shown([item async for item in value])
+        except (Exception, SystemExit, asyncio.CancelledError, Unwind) as error:
+            value = error
+        settle(value)
 
+    if inspect.iscoroutinefunction(function):
+        tasks.append(loop.create_task(finish(None)))
+    else:
+        _on_thread(call, settle)
+    # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
+    timer = None if seconds is None else loop.call_later(seconds, settle, None)
     try:
-        value = call() if inspect.iscoroutinefunction(function) else await _on_thread(call)
-        if inspect.isawaitable(value):
-            value = shown(await value)
-        elif inspect.isasyncgen(value):
-            value = shown([item async for item in value])
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        return error
-    assert isinstance(value, Content | BaseException)
-    return value
+        result: Content | BaseException | None = await outcome
+    finally:
+        if timer:
+            timer.cancel()
+        for task in tasks:
+            task.cancel()
+    if isinstance(result, Unwind):
+        raise result
+    return result
 
 
 def describe(error: BaseException) -> str:
@@ -94,18 +111,15 @@ def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:
 
 async def on_thread(call: Callable[[], Any]) -> Any:
     """Like `asyncio.to_thread`, except that work which hangs cannot keep Python from exiting."""
-    if isinstance(value := await _on_thread(call), BaseException):
+    future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+    _on_thread(call, lambda value: None if future.done() else future.set_result(value))
+    if isinstance(value := await future, BaseException):
         raise value
     return value
 
 
-def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+def _on_thread(call: Callable[[], Any], deliver: Callable[[Any], None]) -> None:
     loop, variables = asyncio.get_running_loop(), contextvars.copy_context()
-    future = loop.create_future()
-
-    def deliver(value: Any) -> None:
-        if not future.done():
-            future.set_result(value)
 
     def work(free: Callable[[], None]) -> None:
         try:
@@ -114,7 +128,7 @@ def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
             value = error
         free()
         with suppress(RuntimeError):  # the loop has closed, and nobody wants a late result
-            loop.call_soon_threadsafe(deliver, value)
+            loop.call_soon_threadsafe(deliver, value, context=variables.copy())
 
     idle = _idle(os.getpid())
     try:
@@ -125,7 +139,6 @@ def _on_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
             target=_serve, args=[jobs, idle], name="plainloop-tool", daemon=True
         ).start()
     jobs.put(work)
-    return future
 
 
 @cache

@@ -31,6 +31,9 @@ class Writer:
     async def commit(self, *, sync: bool = False) -> None:
         """After a failure the records still wait, so the journal never has a gap."""
         self._sync |= sync  # whoever's turn comes first takes this caller's record too
+        if self._soon:
+            self._soon.cancel()
+            self._soon = None
         async with self._order:
             if not (batch := self._waiting[:]):
                 return

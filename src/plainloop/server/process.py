@@ -100,11 +100,14 @@ async def _serve(
             access_log=False,
             backlog=4096,
             timeout_graceful_shutdown=3,
+            timeout_keep_alive=75,  # longer than clients and proxies keep a connection idle
         )
         serving = asyncio.create_task((server := _Server(config)).serve([listener]))
         host, port = listener.getsockname()[:2]
         fields["url"] = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    gc.freeze()  # what has been loaded stays, and each collection would go through it all
+    # Collections would otherwise go through all that is loaded, and every live run, many times.
+    gc.freeze()
+    gc.set_threshold(50_000, 20)
     log.info("started", extra={"fields": fields})
     await told.wait()
     log.info("draining")

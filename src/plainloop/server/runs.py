@@ -1,6 +1,5 @@
 """Routes for runs, their events and their approvals."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -8,8 +7,10 @@ from typing import Annotated, Any
 from fastapi import Header, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse
+from pydantic_core import to_json
 
 from plainloop.core.text import Json
+from plainloop.core.values import Event
 from plainloop.errors import UsageError
 from plainloop.server.gate import Caller, api, service_of
 from plainloop.server.shapes import (
@@ -54,6 +55,12 @@ def summary(job: Job) -> Json:
     return {name: getattr(job, name) for name in RunSummary.model_fields}
 
 
+def _encoded(event: Event) -> bytes:
+    # As ASCII, since some clients take other characters for line ends.
+    data, id = to_json(vars(event), ensure_ascii=True), b"id: %d\n" % event.id if event.id else b""
+    return b"%sevent: %s\ndata: %s\n\n" % (id, event.type.encode(), data)
+
+
 def event_stream(chunks: AsyncIterator[bytes]) -> Response:
     return EventSourceResponse(
         chunks, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -84,15 +91,7 @@ async def events(
     async def chunks() -> AsyncIterator[bytes]:
         async with aclosing(stream.batches()) as batches:
             async for batch in batches:
-                # As ASCII, since some clients take other characters for line ends.
-                yield (
-                    "".join(
-                        f"id: {event.id}\n" * bool(event.id)
-                        + f"event: {event.type}\ndata: {json.dumps(vars(event))}\n\n"
-                        for event in batch
-                    ).encode()
-                    or KEEPALIVE_COMMENT
-                )
+                yield b"".join(map(_encoded, batch)) or KEEPALIVE_COMMENT
 
     return event_stream(chunks())
 

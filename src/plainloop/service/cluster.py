@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from docket import Docket, Worker
@@ -42,12 +42,18 @@ class Cluster:
         self._outbox.append((job, event))
         self._said.set()
 
-    def _docket(self) -> Docket:
-        return Docket(self._name, self._url, execution_ttl=timedelta(0))
+    def _docket(self, task: Callable[[], Awaitable[None]]) -> Docket:
+        docket = Docket(self._name, self._url, execution_ttl=timedelta(0))
+        docket.register(task, names=["wake"])
+        return docket
 
     async def call_workers(self) -> None:
         """A task has no key, since one that is running would swallow the next."""
-        async with self._docket() as docket:
+
+        async def elsewhere() -> None:
+            """Docket adds only the tasks that it knows."""
+
+        async with self._docket(elsewhere) as docket:
             while await self._called.wait():
                 self._called.clear()
                 await docket.add("wake")()
@@ -63,10 +69,11 @@ class Cluster:
                     await asyncio.sleep(0.05)
 
         second = timedelta(seconds=1)
-        async with self._docket() as docket:
-            docket.register(ring, names=["wake"])
-            async with Worker(docket, concurrency=1, reconnection_delay=second) as worker:
-                await worker.run_forever()
+        async with (
+            self._docket(ring) as docket,
+            Worker(docket, concurrency=1, reconnection_delay=second) as worker,
+        ):
+            await worker.run_forever()
 
     async def send_events(self) -> None:
         async with Redis.from_url(self._url, socket_timeout=5) as redis:

@@ -15,6 +15,7 @@ from plainloop.core.values import Event
 
 KEPT = 1000  # events of one run
 GAP = Event("gap", None, None, None)
+_GATHER = 0.03  # seconds, so that events which come close together are sent together
 _FORGET_AFTER = 60  # seconds of silence, from a worker that may have died
 
 
@@ -45,15 +46,24 @@ class Feed:
 class Feeds:
     def __init__(self) -> None:
         self._feeds: dict[str, Feed] = {}
+        self._due: set[Feed] = set()
         self.readers, self.closed = 0, False
 
     def publish(self, job: str, event: Event) -> None:
         feed = self._feeds.get(job) or self._feeds.setdefault(job, Feed())
         feed.events.append(event)
         feed.count, feed.heard = feed.count + 1, time.monotonic()
-        feed.wake()
         if event.type == "end":  # a later reader may be reading a resumption
             del self._feeds[job]
+            feed.wake()
+        elif feed.readers:
+            if not self._due:
+                asyncio.get_running_loop().call_later(_GATHER, self._wake_due)
+            self._due.add(feed)
+
+    def _wake_due(self) -> None:
+        while self._due:
+            self._due.pop().wake()
 
     def report(self, job: str, stored: tuple[int, bool]) -> None:
         """What a run in another process has got to."""

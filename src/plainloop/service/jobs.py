@@ -194,9 +194,9 @@ class Jobs:
              AND name = jobs.session)"""
         select = f"SELECT id, ({last}), status FROM jobs WHERE"
         query = f"""{select} status = 'running' AND holder != ? UNION ALL
-            {select} updated > ? AND NOT {_ACTIVE} AND (coalesce(holder, '') != ? OR status = ?)"""
-        ((now,),) = await self._db.change("SELECT epoch()")
-        rows = await self._db.select(query, not_of, now - 3, not_of, "cancelled")
+            {select} updated > (SELECT epoch() - 3) AND NOT {_ACTIVE}
+              AND (coalesce(holder, '') != ? OR status = ?)"""
+        rows = await self._db.select(query, not_of, not_of, "cancelled")
         return {id: (seq or 0, status == "running") for id, seq, status in rows}
 
     async def depth(self) -> dict[str, int]:

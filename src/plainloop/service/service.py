@@ -22,6 +22,7 @@ from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs
 from plainloop.service.worker import Worker
 from plainloop.stores import open_store
+from plainloop.stores.sqlite import SQLiteStore
 
 log = logging.getLogger("plainloop.service")
 
@@ -71,6 +72,8 @@ class Service:
     def start(self, *, serving: bool = True) -> None:
         if self._tasks:
             return
+        if isinstance(self.store, SQLiteStore):
+            self.store.db.share_commits()
         worker, cluster = self.worker, self._cluster
         chores: list[tuple[Callable[[], Awaitable[None]], float]] = [
             (worker.keep_house, 1),

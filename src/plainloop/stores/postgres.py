@@ -62,7 +62,7 @@ class _Memories(MemoryStore):
     async def nearest(
         self, user: str, slot: str, embedder: str, vector: bytes, limit: int
     ) -> list[tuple[float, int]]:
-        score = "(SELECT sum(a * b) FROM unnest(vector, ?::real[]) AS pair (a, b))"
+        score = "(SELECT sum(a::float8 * b) FROM unnest(vector, ?::real[]) AS pair (a, b))"
         installed = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = ?"
         for (at,) in await self._db.select(installed, "vector"):
             score = f"{at}.inner_product(vector::{at}.vector, ?::real[]::{at}.vector)"

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 from collections.abc import Awaitable, Callable
+from sqlite3 import Connection
 
 from plainloop.core.events import Record
 from plainloop.stores.base import Lease, Query
@@ -24,15 +25,20 @@ class SQLiteStore(Store):
         self._commits = 0
 
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
-        query = f"INSERT INTO events SELECT id, ?, ?, ?, ? FROM sessions WHERE {HELD}"
-        rows = [(*columns(record), lease.session, lease.number) for record in records]
-        if not await self.db.write(lambda db: db.executemany(query, rows).rowcount, sync=sync):
-            raise lost()
+        def work(db: Connection) -> None:
+            if not db.execute(f"SELECT 1 FROM sessions WHERE {HELD}", held).fetchone():
+                raise lost()
+            # A conflict is an earlier try, whose caller was cancelled before it learned of it.
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+        held = lease.session, lease.number
+        rows = [(lease.session, *columns(record)) for record in records]
+        await self.db.write(work, sync=sync)
         self._commits += 1
 
     async def release(self, lease: Lease) -> None:
         await super().release(lease)
-        if self._commits > _TIDY_AFTER:
+        if self._commits > _TIDY_AFTER and not self.db.is_shared:
             self._commits = 0
             await self.db.tidy()
 

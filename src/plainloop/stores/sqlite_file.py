@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 from plainloop.errors import StoreError
 from plainloop.stores.base import Query
+from plainloop.stores.grouping import Group
 from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
 
 T = TypeVar("T")
@@ -44,13 +45,26 @@ class SQLiteFile:
     def __init__(self, path: str | None) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
+        self._group: Group | None = None
 
     def exists(self) -> bool:
         return bool(self._db or (self.path and os.path.exists(self.path)))
 
+    @property
+    def is_shared(self) -> bool:
+        return bool(self._group)
+
+    def share_commits(self) -> None:
+        """From now on, the transactions that this loop starts in one turn share a commit."""
+        self._group = Group(self._commit)
+
     async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Do the work in one transaction."""
+        if self._group and self._group.loop is asyncio.get_running_loop():
+            return cast(T, await self._group.join(work, sync))
+        return await self._commit(work, sync)
 
+    async def _commit(self, work: Callable[[sqlite3.Connection], T], sync: bool) -> T:
         def transaction(db: sqlite3.Connection) -> T:
             if sync:
                 db.execute("PRAGMA synchronous = FULL")
@@ -74,19 +88,27 @@ class SQLiteFile:
             async def sql(query: str, *values: object) -> list[Any]:
                 return db.execute(query, values).fetchall()
 
+            db.execute("SAVEPOINT work")  # since the commit may be shared
             try:  # no statement suspends, so the work runs to its end in one go
                 next(work(sql).__await__())
             except StopIteration as done:
+                db.execute("RELEASE work")
                 return cast(T, done.value)
+            except Exception:
+                if db.in_transaction:
+                    db.execute("ROLLBACK TO work")
+                raise
             raise AssertionError("A transaction awaited something other than its statements.")
 
         return await self.write(at_once, sync=sync)
 
     async def change(self, query: str, *values: object) -> list[Any]:
-        return await self.run(lambda db: db.execute(query, values).fetchall())
+        return await self.write(lambda db: db.execute(query, values).fetchall())
 
     async def select(self, query: str, *values: object) -> list[Any]:
-        return await self.change(query, *values) if self.exists() else []
+        if not self.exists():
+            return []
+        return await self.run(lambda db: db.execute(query, values).fetchall())
 
     async def tidy(self) -> None:
         """Empty the write-ahead log into the file, unless another process is using it."""
@@ -142,6 +164,8 @@ class SQLiteFile:
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA temp_store = MEMORY")
+        db.execute("PRAGMA wal_autocheckpoint = 8000")  # pages; each checkpoint waits for the disk
 
     def _version(self, db: sqlite3.Connection) -> int:
         """Checked before anything is written, so a file that is not ours stays as it is."""

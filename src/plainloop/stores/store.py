@@ -4,6 +4,8 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+from pydantic_core import to_json
+
 from plainloop.core.events import Record
 from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
@@ -195,7 +197,7 @@ async def _add_session(sql: Query, user: str, session: str, holder: str | None) 
 
 
 def columns(record: Record) -> tuple[int, str, float, str]:
-    return record.seq, record.type, record.time, dumps(record.data)
+    return record.seq, record.type, record.time, to_json(record.data).decode()
 
 
 def lost() -> SessionBusy:
