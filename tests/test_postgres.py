@@ -45,7 +45,8 @@ async def test_a_holder_whose_lease_has_passed_on_writes_nothing(postgres):
 
 def test_it_keeps_to_its_own_schema_and_refuses_a_newer_one(postgres, cli):
     postgres_rows(store := postgres.new_database(), "CREATE TABLE sessions (theirs int)")
-    assert "postgresql://test@127" in (said := cli("sessions", "--store", store).stderr)
+    said = cli("sessions", "--store", store).stderr
+    assert "postgresql://test@127" in said
     postgres_rows(store, "UPDATE plainloop.format SET version = 99")
     said += cli("sessions", "--store", store).stderr
     assert "newer plainloop" in said and "pg-password" not in said

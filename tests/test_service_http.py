@@ -184,11 +184,12 @@ async def test_schemathesis_finds_no_server_error(provider, any_store, phases, e
     async with serving({"shop": Agent(provider.model(), tools=[refund])}, any_store) as user:
         ana = user(operator=True)
         result, spec = await ana.run(session="s"), await ana.get("/openapi.json")
-        known = {"agent": ["shop"], "model": ["shop"], "session": ["s"], "input": ["Hi"]}
+        known = {"agent": ["shop"], "model": ["shop"], "session": ["s"]}
         known |= {"id": [result["id"], result["pending"][0]["id"]], "number": [1], "step": [0, 1]}
         for name in ("NewRun", "NewFork", "Completion"):
             fields = spec["components"]["schemas"][name]["properties"]
             fields |= {key: with_known(fields[key], known[key]) for key in known.keys() & fields}
+        spec["components"]["schemas"]["NewRun"]["properties"]["input"] = {"type": "string"}
         for operation in (one for path in spec["paths"].values() for one in path.values()):
             for parameter in operation.get("parameters", []):
                 if values := known.get(parameter["name"]):
