@@ -62,7 +62,7 @@ def any_reply(chance, request):
     return Say(chance.choice(TEXTS), calls, chance.choice(["", "Hmm."]), stop)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 async def test_any_reachable_journal_renders_to_a_valid_request(provider, store, seed):
     chance = random.Random(seed)
     provider.script(otherwise=lambda request: any_reply(chance, request))

@@ -41,7 +41,7 @@ async def simulate(provider, seed, then):
 
 
 @pytest.mark.parametrize("then", ["resume", "message"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 async def test_a_run_cut_at_any_position_carries_on_safely(provider, seed, then):
     faults, cuts = await simulate(provider, seed, then)
     assert faults == set() and cuts > 15

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 from support.replies import use
 from support.samples import add, records, statuses
+from support.services import serving
 from support.shop import effects, log, refund
 
-from plainloop import Agent, Limits, Sessions, StoreError, UsageError, tool
+from plainloop import Agent, Limits, Sessions, StoreError, UsageError, flow, tool
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Memory
 
@@ -25,6 +26,15 @@ FIXTURES = Path(__file__).parent / "fixtures"
 def sql(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         return db.execute(statement).fetchall()
+
+
+def orders(model):
+    async def orders(steps, text: str) -> str:
+        await steps.run("log", log, text)
+        text = await steps.review("check", text)
+        return await steps.run("pay", Agent(model, tools=[refund], name="clerk"), text)
+
+    return flow(orders)
 
 
 def newer(path):
@@ -85,7 +95,7 @@ def restricted(store, restrict, then=""):
     return done.stdout.splitlines()[1:]
 
 
-@pytest.mark.parametrize("room", range(150_000, 210_000, 9000))
+@pytest.mark.parametrize("room", range(300_000, 360_000, 15_000))
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(store, room):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, ({}, resource.RLIM_INFINITY))"
     resume = 'print(agent(sys.argv[1], "Done").resume_sync("s").output)'
@@ -166,8 +176,8 @@ def test_storage_grows_with_the_new_content_only(tmp_path):
         assert agent.run_sync("Go").status == "done"
         return sum(file.stat().st_size for file in folder.iterdir())
 
-    small = size(200)
-    assert small < 600_000 and size(400) < 2.1 * small
+    small, medium, large = size(200), size(400), size(600)
+    assert medium - small < 500_000 and large - medium < 1.1 * (medium - small)
 
 
 def test_a_store_of_format_2_opens_whole_and_carries_on(provider, store):
@@ -186,6 +196,21 @@ def test_a_store_of_format_2_opens_whole_and_carries_on(provider, store):
     assert [fact.replaced_by for fact in facts] == [None, None, 2]
     assert agent.memories.search("living", user="ann") == [facts[1]]
     assert agent.memories.search("花生", user="ann") == [facts[0]]
+
+
+async def test_a_flow_a_key_and_a_queue_of_format_2_carry_on(provider, store):
+    shutil.copy(FIXTURES / "format-2.db", store)
+    provider.script(otherwise="Paid.")
+    async with serving({"orders": orders(provider.model())}, store) as user:
+        ana = user("ann")
+        ana.key = "KEY"  # whose hash the file has
+        queued, waiting = (await ana.get("/v1/runs"))["data"]
+        assert (await ana.ended(queued["id"]))["pending"][0]["name"] == "check"
+        (pending,) = (await ana.ended(waiting["id"]))["pending"]
+        await ana.post(f"/v1/approvals/{pending['id']}", decision="approve")
+        assert (await ana.ended(waiting["id"]))["output"] == "Paid."
+        assert (await ana.get("/v1/me"))["tokens_per_day"] == 50_000
+    assert effects() == ["log Two", "refund Ben 5 ann"]
 
 
 def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):

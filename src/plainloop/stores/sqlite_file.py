@@ -139,7 +139,7 @@ class SQLiteFile:
             self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
         )
         try:
-            db.create_function("epoch", 0, time.time)
+            db.create_function("epoch", 0, lambda: time.time())
             self._migrate(db)
         except BaseException:
             db.close()
