@@ -148,6 +148,7 @@ async def test_text_stays_text_and_steps_show_while_they_run(provider, page):
     await expect(page.locator(".call .badge").last).to_have_text("running")
     await page.get_by_role("button", name="Stop").click()
     await expect(page.get_by_text("The run was cancelled.")).to_be_visible()
+    await expect(page.locator(".call .badge").last).to_have_text("cancelled")
     for view in (None, "Timeline", "Sessions"):
         if view:
             await page.get_by_role("link", name=view).click()

@@ -304,6 +304,20 @@ async def test_a_job_that_is_delivered_again_repeats_nothing(provider, user):
     assert await ana.ended(result["id"]) == result and effects() == ["log a"]
 
 
+async def test_a_stream_closes_with_the_end_whatever_was_added_after_it(provider, user):
+    provider.script(use("wait"), "Next.")
+    ana = user()
+    cancelled = await ana.submit(session="s")
+    await eventually(effects)
+    await ana.post(f"/v1/runs/{cancelled}/cancel")
+    await ana.run(session="s")
+    copy = (await ana.post("/v1/forks", session="s")).data["id"]
+    for run, status in ((cancelled, "cancelled"), (copy, "done")):
+        last = (await collect(ana.events(run)))[-1]
+        assert (last["type"], last["data"].get("status")) == ("end", status)
+        assert await collect(ana.events(run, after=last["id"])) == []
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

@@ -75,8 +75,11 @@ class Stream:
                 inside = record.data["key"] == self._job.key
             if inside:
                 mine.append(record)
-        if mine and mine[-1].type == "end":  # the last is sent with the Result
-            mine.pop()
+        # The last end is sent with the Result. What a fork or the next message adds after it is
+        # left out, unless the run goes on.
+        turns = [record for record in mine if record.type in ("resume", "end")]
+        if turns and turns[-1].type == "end":
+            until = min(until, turns[-1].seq)
         for seq, kind, _, data in mine:
             self._found = True
             place = tuple(data.get("in", ()))

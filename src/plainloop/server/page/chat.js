@@ -70,6 +70,9 @@ class Turn {
       await call(`runs/${this.run.id}/resume`, { method: "POST" });
       again();
     };
+    // A call that was cut short has no result until the run goes on.
+    const open = status === "waiting" ? [] : this.steps.querySelectorAll(".badge.running");
+    for (const mark of open) mark.replaceWith(badge(status));
     const tokens = number(usage.input_tokens + usage.output_tokens);
     const steps = `${usage.steps} step${usage.steps === 1 ? "" : "s"}`;
     const typed = output !== null && typeof output !== "string";
