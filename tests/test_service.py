@@ -318,6 +318,18 @@ async def test_a_stream_closes_with_the_end_whatever_was_added_after_it(provider
         assert await collect(ana.events(run, after=last["id"])) == []
 
 
+async def test_a_fork_has_all_its_runs_and_can_be_forked_at_any_step(provider, user):
+    provider.script("One.", "Two.")
+    ana = user()
+    for text in ("First", "Second"):
+        await ana.run(text, session="s")
+    copy = (await ana.post("/v1/forks", session="s")).data
+    runs = (await ana.get("/v1/runs", session=copy["session"]))["data"]
+    assert [run["title"] for run in runs] == ["Second", "First"] and runs[0]["id"] == copy["id"]
+    again = await ana.post("/v1/forks", session=copy["session"], step=1)
+    assert (await ana.ended(again.data["id"]))["output"] == "One."
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

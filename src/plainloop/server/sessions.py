@@ -67,7 +67,7 @@ async def get_session(request: Request, caller: Caller, id: str, user: Whose = N
     """Its runs, and its timeline as labelled lines."""
     owner = _owner(caller, user)
     records = await _records(request, owner, id)
-    jobs = await service_of(request).runs.jobs.find(10_000, user=owner, session=id)
+    jobs = await service_of(request).runs.jobs.of_session(owner, id)
     return {
         "id": id,
         "user": owner,

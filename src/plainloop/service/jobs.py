@@ -187,6 +187,9 @@ class Jobs:
         query = f"SELECT {_JOB} FROM jobs WHERE {where} ORDER BY created DESC LIMIT ? OFFSET ?"
         return [Job(*row) for row in await self._db.select(query, *given.values(), limit, offset)]
 
+    async def of_session(self, user: str, session: str) -> list[Job]:
+        return await self.find(2**62, user=user, session=session)
+
     async def progress(self, not_of: str) -> dict[str, tuple[int, bool]]:
         """The last record of each job that others run or have just ended, and if it is active."""
         last = """SELECT max(seq) FROM events WHERE events.session =

@@ -142,16 +142,20 @@ class Runs:
         return replace(jobs[0], status="queued")
 
     async def fork(self, user: str, session: str, records: list[Record], step: int | None) -> Job:
-        """The copy's last run gets a job of its own, by which it can be resumed."""
+        """Each copied run gets a job of its own, by which it is shown, forked or resumed."""
         kept = records if step is None else copies.up_to_step(records, step)
         copy = copies.branch(kept, session, {}, imported=False)
-        run = fold(copy).run
-        if not (source := await self.jobs.find(user=user, session=session, key=run.key or "")):
+        runs, name = fold(copy).runs, new_id()
+        sources = {job.key: job for job in await self.jobs.of_session(user, session)}
+        if runs[-1].key not in sources:
             raise Conflict("That run was not made by the service. Fork it with the command line.")
-        id, status = f"run_{new_id()}{new_id()}", run.end["status"] if run.end else "cancelled"
-        job = Job(id, user, source[0].agent, new_id(), source[0].key, status, source[0].title)
-        await self.store.create(user, job.session, copy)
-        await self.jobs.add_ended(job)
+        await self.store.create(user, name, copy)
+        for run in runs:
+            if source := sources.get(run.key or ""):
+                id = f"run_{new_id()}{new_id()}"
+                status = run.end["status"] if run.end else "cancelled"
+                job = Job(id, user, source.agent, name, source.key, status, source.title)
+                await self.jobs.add_ended(job)
         return job
 
     async def _read(self, job: Job) -> list[Record]:
