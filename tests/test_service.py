@@ -330,6 +330,15 @@ async def test_a_fork_has_all_its_runs_and_can_be_forked_at_any_step(provider, u
     assert (await ana.ended(again.data["id"]))["output"] == "One."
 
 
+async def test_an_approval_names_its_own_run_and_not_a_later_one(provider, user):
+    provider.script(use("refund", to="Ana"))
+    ana = user()
+    waiting = await ana.run(session="s")
+    user.service.worker.taking = False
+    await ana.post(f"/v1/runs/{await ana.submit(session='s')}/cancel")
+    assert [item["run"] for item in (await ana.get("/v1/approvals"))["data"]] == [waiting["id"]]
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

@@ -123,16 +123,14 @@ class Runs:
     async def approvals(self, user: str | None) -> list[tuple[Pending, Job]]:
         found = []
         for pending in await inbox.pending(self.store, user):
-            jobs = await self.jobs.find(user=pending.user or "", session=pending.session)
+            jobs = await self._last_begun(pending.user or "", pending.session)
             found += [(pending, job) for job in jobs]
         return found
 
     async def decide(self, caller: Key, id: str, choice: Json) -> Job:
         """`choice` is the arguments of `resume` that take the decision."""
         owner, session = await self.store.asker(caller.sees, id) or ("", "")
-        runs = fold(await self.store.read(owner, session)).runs
-        key = runs[-1].key if runs else None
-        if not (jobs := key and await self.jobs.find(user=owner, session=session, key=key)):
+        if not (jobs := await self._last_begun(owner, session)):
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
         context = Context(session, owner, self.deps(owner), "")
@@ -157,6 +155,12 @@ class Runs:
                 job = Job(id, user, source.agent, name, source.key, status, source.title)
                 await self.jobs.add_ended(job)
         return job
+
+    async def _last_begun(self, user: str, session: str) -> list[Job]:
+        """The job of the journal's last run, if it has one. A later job may never have begun."""
+        runs = fold(await self.store.read(user, session)).runs
+        key = runs[-1].key if runs else None
+        return await self.jobs.find(user=user, session=session, key=key) if key else []
 
     async def _read(self, job: Job) -> list[Record]:
         return await self.store.read(job.user, job.session)
