@@ -16,6 +16,7 @@ from support.shop import effects, log, note, refund
 from support.teams import cast, said
 
 from plainloop import Agent, Context, Limits, UsageError, flow
+from plainloop.runtime import cancelling
 from plainloop.server import Keys, create_app
 from plainloop.service import feeds
 
@@ -337,6 +338,20 @@ async def test_an_approval_names_its_own_run_and_not_a_later_one(provider, user)
     user.service.worker.taking = False
     await ana.post(f"/v1/runs/{await ana.submit(session='s')}/cancel")
     assert [item["run"] for item in (await ana.get("/v1/approvals"))["data"]] == [waiting["id"]]
+
+
+async def test_a_cancel_spares_the_run_that_has_just_taken_its_place(provider, user, monkeypatch):
+    provider.script(otherwise=use("refund", to="Ana"))
+    ana, cancel, later = user(), cancelling.cancel, []
+
+    async def overtaken(*arguments):
+        later.append(await ana.run(session="s"))
+        return await cancel(*arguments)
+
+    first = await ana.run(session="s")
+    monkeypatch.setattr(cancelling, "cancel", overtaken)
+    assert (await ana.post(f"/v1/runs/{first['id']}/cancel")).data["reason"] == "replaced"
+    assert (await ana.ended(later[0]["id"]))["status"] == "waiting"
 
 
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):

@@ -109,11 +109,16 @@ async def record_cancel(journal: Journal) -> None:
             await journal.append("end", cancelled(*asked.args))
 
 
-async def cancel(store: Store, user: str | None, session: str, by: str | None) -> bool:
-    """Returns once the run has ended, and says whether that was by being cancelled."""
+async def cancel(
+    store: Store, user: str | None, session: str, by: str | None, key: str | None = None
+) -> bool:
+    """Returns once the run has ended, and says whether that was by being cancelled.
+
+    With a `key`, a run that has taken that one's place is left alone.
+    """
     records, signature = await read(store, user, session), clean(signed(by))
     seen = len(records)
-    while (run := fold(records).run).is_unfinished:
+    while (run := fold(records).run).is_unfinished and key in (None, run.key):
         await store.post(user or "", session, {_cancel_id(run): signature})
         with suppress(SessionBusy):
             async with hold(store, user, session) as journal:

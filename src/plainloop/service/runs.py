@@ -104,7 +104,7 @@ class Runs:
             await self.jobs.withdraw(job)
             job = await self.job(job.id)
             if (run := _run_of(job, fold(await self._read(job)))) and run.is_unfinished:
-                await cancelling.cancel(self.store, job.user, job.session, by)
+                await cancelling.cancel(self.store, job.user, job.session, by, job.key)
             if not job.is_active:
                 return job
             await asyncio.sleep(0.05)
