@@ -354,6 +354,17 @@ async def test_a_cancel_spares_the_run_that_has_just_taken_its_place(provider, u
     assert (await ana.ended(later[0]["id"]))["status"] == "waiting"
 
 
+async def test_any_session_that_was_accepted_can_be_erased(user):
+    ana, user.service.worker.taking = user(), False
+    assert (await ana.post("/v1/runs", agent="shop", input="Go", session="a\n")).status == 422
+    run = await ana.submit("Private", session="s")
+    assert (await ana.ask("DELETE", "/v1/sessions/s")).status == 409
+    await ana.post(f"/v1/runs/{run}/cancel")
+    assert [(await ana.ask("DELETE", "/v1/sessions/s")).status for _ in range(2)] == [204, 404]
+    for table in ("jobs", "job_messages", "sessions"):
+        assert await user.service.store.db.select(f"SELECT * FROM {table}") == []
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

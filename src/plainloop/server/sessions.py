@@ -8,11 +8,10 @@ from fastapi import Query, Request, Response
 from plainloop.core.events import Record
 from plainloop.core.text import Json
 from plainloop.core.values import Fact
-from plainloop.errors import SessionBusy, UsageError
+from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.shelf import Shelf
-from plainloop.runtime.journal import erase
 from plainloop.server.gate import Caller, api, service_of
 from plainloop.server.runs import accepted, summary, whose
 from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
@@ -79,11 +78,10 @@ async def get_session(request: Request, caller: Caller, id: str, user: Whose = N
 @router.delete("/sessions/{id:path}", status_code=204, response_class=Response)
 async def delete_session(request: Request, caller: Caller, id: str, user: Whose = None) -> None:
     """Erase it, with its runs."""
-    service, owner = service_of(request), _owner(caller, user)
-    await _records(request, owner, id)
-    if any(job.is_active for job in await service.runs.jobs.find(10, user=owner, session=id)):
-        raise SessionBusy("This session has an active run. Wait for it, or cancel it.")
-    await erase(service.store, owner, id)
+    jobs, owner = service_of(request).runs.jobs, _owner(caller, user)
+    if not await jobs.find(user=owner, session=id):
+        await _records(request, owner, id)
+    await jobs.erase(owner, id)
 
 
 @router.get("/requests/{number}")

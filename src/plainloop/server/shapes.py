@@ -28,7 +28,8 @@ class _Strict(BaseModel):
 class NewRun(_Strict):
     agent: Name
     input: Any = Field(description="Text. A flow also takes any JSON that fits its input's type.")
-    session: Name | None = None
+    # No route matches a line break, so such a session could be neither read nor erased.
+    session: Annotated[Name, Field(pattern=r"^[^\n]*$")] | None = None
 
 
 class Decision(_Strict):

@@ -21,6 +21,7 @@ MAX_BACKLOG = 20_000  # of one user
 MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
 
 _ACTIVE = "status IN ('queued', 'running')"
+_BUSY = "This session has an active run. Wait for it, or cancel it."
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,23 @@ class Jobs:
 
         await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
 
+    async def erase(self, user: str, session: str) -> None:
+        """It takes turns with submissions, so that no run is accepted and then erased unrun."""
+
+        async def work(sql: Query) -> None:
+            query = f'SELECT 1 FROM jobs WHERE "user" = ? AND session = ? AND {_ACTIVE}'
+            if await sql(query, user, session):
+                raise SessionBusy(_BUSY)
+            await self._store.delete_in(sql, lease)
+
+        # Runs that never began have left their messages here, and no journal.
+        lease = await self._store.acquire(user, session, create=True)
+        try:
+            await self._db.transact(work, sync=True, lock=f"jobs {user}")
+        finally:
+            await self._store.release(lease)
+        await self._db.tidy()
+
     async def _place_for(self, sql: Query, job: Job) -> int:
         """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""
         others = f'FROM jobs WHERE "user" = ? AND {_ACTIVE} AND id != ?'
@@ -118,7 +136,7 @@ class Jobs:
         user, id = job.user, job.id
         ((busy, limit, first, last),) = await sql(query, user, job.session, id, user, user, id)
         if busy:
-            raise SessionBusy("This session has an active run. Wait for it, or cancel it.")
+            raise SessionBusy(_BUSY)
         if limit and await sql(f"SELECT 1 {others} LIMIT 1 OFFSET ?", user, id, limit - 1):
             raise OverLimit(f"The limit is {limit:,} queued or running at once.", 1)
         if (last or 0) - (first or 0) >= MAX_BACKLOG:

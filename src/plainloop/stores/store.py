@@ -175,17 +175,17 @@ class Store(ABC):
         await self.db.transact(work, sync=True)
 
     async def delete(self, lease: Lease) -> None:
-        async def work(sql: Query) -> None:
-            owner = 'SELECT "user", name FROM sessions WHERE id = ?'
-            jobs = f'SELECT id FROM jobs WHERE ("user", session) = ({owner})'
-            await sql(f"DELETE FROM job_messages WHERE job IN ({jobs})", lease.session)
-            for table in ("run_keys", "jobs"):
-                await sql(f'DELETE FROM {table} WHERE ("user", session) = ({owner})', lease.session)
-            for table, column in (("events", "session"), ("inbox", "session"), ("sessions", "id")):
-                await sql(f"DELETE FROM {table} WHERE {column} = ?", lease.session)
-
-        await self.db.transact(work, sync=True)
+        await self.db.transact(lambda sql: self.delete_in(sql, lease), sync=True)
         await self.db.tidy()
+
+    async def delete_in(self, sql: Query, lease: Lease) -> None:
+        owner = 'SELECT "user", name FROM sessions WHERE id = ?'
+        jobs = f'SELECT id FROM jobs WHERE ("user", session) = ({owner})'
+        await sql(f"DELETE FROM job_messages WHERE job IN ({jobs})", lease.session)
+        for table in ("run_keys", "jobs"):
+            await sql(f'DELETE FROM {table} WHERE ("user", session) = ({owner})', lease.session)
+        for table, column in (("events", "session"), ("inbox", "session"), ("sessions", "id")):
+            await sql(f"DELETE FROM {table} WHERE {column} = ?", lease.session)
 
 
 async def _add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
