@@ -365,6 +365,32 @@ async def test_any_session_that_was_accepted_can_be_erased(user):
         assert await user.service.store.db.select(f"SELECT * FROM {table}") == []
 
 
+async def test_a_run_outlives_a_loop_that_ends_with_no_drain(provider, user, gate):
+    provider.script(use("wait"), "Done.")
+    ana = user()
+    run = await ana.submit()
+    await eventually(effects)
+    for task in user.service.worker._active.values():
+        task.cancel()  # as asyncio.run does
+    assert (await ana.ended(run))["output"] == "Done."
+
+
+async def test_a_drain_waits_for_a_run_that_is_just_being_claimed(provider, user, monkeypatch):
+    provider.script("Done.")
+    ana, jobs, claimed = user(), user.service.runs.jobs, asyncio.Event()
+
+    async def slowly(*arguments, claim=jobs.claim):
+        if taken := await claim(*arguments):
+            claimed.set()
+            await asyncio.sleep(0.1)
+        return taken
+
+    monkeypatch.setattr(jobs, "claim", slowly)
+    run, _ = await asyncio.gather(ana.submit(), claimed.wait())
+    await user.service.worker.drain(10, lambda: False)
+    assert (await ana.get(f"/v1/runs/{run}"))["status"] == "done"
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

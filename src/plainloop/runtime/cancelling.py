@@ -14,8 +14,6 @@ from plainloop.runtime.journal import Journal, hold, read
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
-# As the message of a task's cancellation: leave the run unfinished, for another process to take up.
-HAND_OVER = "hand over"
 
 _Asked = dict[tuple[int, str], asyncio.Future[Json]]
 _watches: dict[tuple[asyncio.AbstractEventLoop, Store], tuple[_Asked, asyncio.Task[None]]] = {}
@@ -44,8 +42,13 @@ async def raise_if_cancelled(journal: Journal) -> None:
         raise Cancel(signature)
 
 
-async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> None:
-    """Do the work, unless this task or another process cancels it first."""
+async def until_cancelled(
+    journal: Journal, work: Coroutine[Any, Any, None], *, hand_over: bool
+) -> None:
+    """Do the work, unless this task or another process cancels it first.
+
+    With `hand_over`, cancelling this task leaves the run unfinished, for another to take up.
+    """
 
     async def stop(signature: Json | None) -> None:
         # Open calls stay open, as after a crash: the next resume or message settles them.
@@ -65,9 +68,11 @@ async def until_cancelled(journal: Journal, work: Coroutine[Any, Any, None]) -> 
         task.result()
     except Cancel as cancel:
         await stop(*cancel.args)
-    except asyncio.CancelledError as error:
+    except asyncio.CancelledError:
+        # Work that raises this by itself would do so again for whoever took it up.
+        from_outside = (this := asyncio.current_task()) and this.cancelling()
         with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
-            await stop(None if error.args == (HAND_OVER,) else {})
+            await stop(None if hand_over and from_outside else {})
         raise
     finally:
         task.cancel()

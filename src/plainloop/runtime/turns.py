@@ -33,6 +33,7 @@ class Turn:
     deps: Any = None
     limits: Limits | None = None
     meter: Meter | None = None
+    _queued: bool = False  # so it outlives this task, and this process
 
     async def start(
         self, input: Any, session: str | None, key: str | None, require: Iterable[str]
@@ -52,6 +53,7 @@ class Turn:
 
     async def take_up(self, message: Json, session: str, key: str, reopen: int) -> Result[Any]:
         """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
+        self._queued = True
         await self.agent.connect()
         async with hold(self.store, self.user, session, create=bool(message)) as journal:
             runs = journal.state.runs
@@ -130,7 +132,7 @@ class Turn:
         await journal.append(kind, record)
         run = journal.state.run
         try:
-            await until_cancelled(journal, work())
+            await until_cancelled(journal, work(), hand_over=self._queued)
         except (ModelError, asyncio.CancelledError) as error:
             if run.end:  # listeners learn how it ended, although the caller gets an exception
                 error.result = self._result(journal, run)  # type: ignore[union-attr]

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from plainloop.core.text import Json
 from plainloop.core.values import Event, Result
 from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError
-from plainloop.runtime.cancelling import HAND_OVER
 from plainloop.runtime.turns import Turn
 from plainloop.service import quota
 from plainloop.service.jobs import Job
@@ -43,7 +42,7 @@ class Worker:
         self._metrics, self._publish = metrics, publish
         self.holder, self.taking = new_holder(), True
         self._active: dict[_Attempt, asyncio.Task[None]] = {}
-        self._bell, self._renewed = asyncio.Event(), 0.0
+        self._bell, self._renewed, self._claiming = asyncio.Event(), 0.0, False
 
     def wake(self) -> None:
         self._bell.set()
@@ -57,7 +56,11 @@ class Worker:
         self._bell.clear()
         while self.has_room:
             room = min(_BATCH, self._slots - len(self._active))
-            taken = await self._jobs.claim(self.holder, list(self._runs.programs), room)
+            self._claiming = True
+            try:
+                taken = await self._jobs.claim(self.holder, list(self._runs.programs), room)
+            finally:
+                self._claiming = False
             for job, message, limited in taken:
                 db = self._runs.store.db
                 attempt = _Attempt(
@@ -82,13 +85,14 @@ class Worker:
     async def drain(self, seconds: float, hurry: Callable[[], bool]) -> None:
         """Let runs finish. After that long, hand each over at a moment when that is safe."""
         self.taking, began, asked = False, time.monotonic(), set[_Attempt]()
-        while self._active:
+        # A claim that is under way brings more. A task that is cancelled unstarted stays listed.
+        while (self._claiming and not hurry()) or not all(t.done() for t in self._active.values()):
             late = time.monotonic() - began - seconds
             for attempt, task in self._active.items():
                 safe = late > (_LAST_CALLS if attempt.effects else 0)
                 if (safe or hurry()) and attempt not in asked:
                     asked.add(attempt)
-                    task.cancel(HAND_OVER)
+                    task.cancel()
             await asyncio.sleep(0.02)
         retire(self.holder)
 
