@@ -391,6 +391,16 @@ async def test_a_drain_waits_for_a_run_that_is_just_being_claimed(provider, user
     assert (await ana.get(f"/v1/runs/{run}"))["status"] == "done"
 
 
+async def test_an_app_can_be_started_again(provider, agents, store):
+    provider.script(otherwise="Hi.")
+    app, key = create_app(agents, store=store), Keys(store).create("ana")
+    for _ in range(2):
+        async with hosting(app) as url, aiohttp.ClientSession() as http:
+            ana = Client(http, url, key)
+            assert await ana.get("/healthz") == {"status": "ok"}
+            assert (await collect(ana.events(await ana.submit())))[-1]["data"]["output"] == "Hi."
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

@@ -64,6 +64,8 @@ def create_app(
 def app_for(service: Service, operator_approvals: bool = False, *, api: bool = True) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
+        if service.feeds.closed:  # a test suite starts one app many times
+            service.reset()
         service.start()
         yield
         await service.stop()

@@ -48,16 +48,22 @@ class Service:
         self.store = open_store(own_store(given) if store is None else store)
         if not self.store.location:
             raise UsageError("A service needs a store that outlasts it, as in store='app.db'.")
-        self.feeds, self.metrics, self._cluster = Feeds(), Metrics(), None
         if queue is not None:
             _check_queue(queue)
-            from plainloop.service.cluster import Cluster
-
-            self._cluster = Cluster(queue, list(agents), self.feeds)
+        self.feeds, self.metrics, self._queue, self._slots = Feeds(), Metrics(), queue, workers
         programs = {name: agent._blueprint for name, agent in agents.items()}
         parts = self.store, Jobs(self.store), self.feeds, deps or (lambda user: None), self._wake
         self.runs = Runs(programs, *parts)
-        self.worker, self._slots = Worker(self.runs, workers, self.metrics, self._publish), workers
+        self.reset()
+
+    def reset(self) -> None:
+        """Make the parts that last from one start to its stop, and belong to that loop."""
+        self.feeds.closed, self._cluster = False, None
+        if self._queue is not None:
+            from plainloop.service.cluster import Cluster
+
+            self._cluster = Cluster(self._queue, list(self.runs.programs), self.feeds)
+        self.worker = Worker(self.runs, self._slots, self.metrics, self._publish)
         self._tasks: list[asyncio.Task[None]] = []
         self._seen: dict[str, tuple[int, bool]] = {}
 
