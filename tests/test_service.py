@@ -15,10 +15,10 @@ from support.services import Client, eventually, hosting, serving
 from support.shop import effects, log, note, refund
 from support.teams import cast, said
 
-from plainloop import Agent, Context, Limits, UsageError, flow
+from plainloop import Agent, Context, Limits, StoreError, UsageError, flow
 from plainloop.runtime import cancelling
 from plainloop.server import Keys, create_app
-from plainloop.service import feeds
+from plainloop.service import feeds, streams
 
 
 class Order(BaseModel):
@@ -399,6 +399,23 @@ async def test_an_app_can_be_started_again(provider, agents, store):
             ana = Client(http, url, key)
             assert await ana.get("/healthz") == {"status": "ok"}
             assert (await collect(ana.events(await ana.submit())))[-1]["data"]["output"] == "Hi."
+
+
+async def test_an_openai_client_is_told_not_to_repeat_a_run_that_began(provider, user, monkeypatch):
+    async def away(self):
+        yield []
+        raise StoreError("Away.")
+
+    provider.script(Say(calls=[use("log", text="a")], input=5000), otherwise="Hi.")
+    body = {"model": "shop", "messages": [{"role": "user", "content": "Go"}]}
+    spent = await user(tokens_per_day=5000).post("/v1/chat/completions", **body)
+    assert effects() == ["log a"] and int(spent.headers["Retry-After"]) > 0
+    monkeypatch.setattr(streams.Stream, "batches", away)
+    ben = user("ben")
+    whole, streamed = [await ben.post("/v1/chat/completions", **body, stream=s) for s in (0, 1)]
+    for response, status in ((spent, 429), (whole, 503)):
+        assert (response.status, response.headers["x-should-retry"]) == (status, "false")
+    assert all(b"run_" in r.raw and b'"error"' in r.raw for r in (spent, whole, streamed))
 
 
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):

@@ -5,7 +5,7 @@ import binascii
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Literal
 
 from fastapi import HTTPException, Request, Response
@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 
 from plainloop.core.text import Json, dumps
 from plainloop.core.values import Event
-from plainloop.errors import UsageError
+from plainloop.errors import StoreError, UsageError
 from plainloop.runtime.program import Program
 from plainloop.server.gate import Caller, api, service_of
 from plainloop.server.refusals import error_body
@@ -27,6 +27,7 @@ router = api("OpenAI")
 
 # Its clients would send the request again, and the run may have had effects.
 _FINAL = {"x-should-retry": "false"}
+_CUT_OFF = "This server is stopping, or cannot reach its store. The run goes on as {}."
 
 
 class Picture(BaseModel):
@@ -86,14 +87,17 @@ async def complete(
     if body.stream:
         usage = bool((body.stream_options or {}).get("include_usage"))
         return event_stream(_chunks(stream, _Words(program), head, usage))
-    async with aclosing(stream.batches()) as batches:
-        ends = [event async for batch in batches for event in batch if event.type == "end"]
+    ends = []
+    with suppress(StoreError):
+        async with aclosing(stream.batches()) as batches:
+            ends = [event async for batch in batches for event in batch if event.type == "end"]
     if not ends:
-        raise HTTPException(503, f"This server is stopping. The run goes on as {job.id}.", _FINAL)
+        raise HTTPException(503, _CUT_OFF.format(job.id), _FINAL)
     result = ends[0].data
-    if result["reason"] == "quota":
-        raise over_quota()
     if failure := _failure(result):
+        if result["reason"] == "quota":
+            wait = {"Retry-After": str(over_quota().retry_after)}
+            raise HTTPException(429, failure, _FINAL | wait)
         raise HTTPException(502, failure, _FINAL)
     said = {"role": "assistant", "content": _answer(result)}
     choice = {"index": 0, "message": said, "finish_reason": _finish(result)}
@@ -170,18 +174,19 @@ async def _chunks(stream: Stream, words: _Words, head: Json, usage: bool) -> Asy
 
     yield chunk({"role": "assistant", "content": ""})
     result = None
-    async with aclosing(stream.batches()) as batches:
-        async for batch in batches:
-            result = batch[-1].data if batch and batch[-1].type == "end" else None
-            if failure := result and _failure(result):
-                yield _data(error_body(429 if result["reason"] == "quota" else 502, failure))
-                return
-            if text := "".join(map(words.hear, batch)):
-                yield chunk({"content": text})
-            elif not batch:
-                yield KEEPALIVE_COMMENT
+    with suppress(StoreError):
+        async with aclosing(stream.batches()) as batches:
+            async for batch in batches:
+                result = batch[-1].data if batch and batch[-1].type == "end" else None
+                if failure := result and _failure(result):
+                    yield _data(error_body(429 if result["reason"] == "quota" else 502, failure))
+                    return
+                if text := "".join(map(words.hear, batch)):
+                    yield chunk({"content": text})
+                elif not batch:
+                    yield KEEPALIVE_COMMENT
     if not result:
-        yield _data(error_body(503, f"This server is stopping. The run goes on as {head['id']}."))
+        yield _data(error_body(503, _CUT_OFF.format(head["id"])))
         return
     yield chunk({}, _finish(result), **_about(result))
     yield (chunk(None, usage=_usage(result)) if usage else b"") + b"data: [DONE]\n\n"
