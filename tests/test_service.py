@@ -418,6 +418,15 @@ async def test_an_openai_client_is_told_not_to_repeat_a_run_that_began(provider,
     assert all(b"run_" in r.raw and b'"error"' in r.raw for r in (spent, whole, streamed))
 
 
+async def test_a_run_whose_agent_is_gone_is_not_queued_again(provider, user):
+    provider.script(Raw("Down", 503))
+    ana = user()
+    run = (await ana.run())["id"]
+    del user.service.runs.programs["shop"]
+    assert (await ana.post(f"/v1/runs/{run}/resume")).status == 404
+    assert (await ana.get(f"/v1/runs/{run}"))["status"] == "failed"
+
+
 async def test_it_is_mounted_in_another_app_with_deps(provider, store):
     def who(context: Context):
         return context.deps

@@ -116,6 +116,7 @@ class Runs:
             raise Conflict("Only a session's last run can be resumed.")
         if job.is_active or (run and run.end and run.end["status"] in ("done", "waiting")):
             return job
+        self.program(job.agent)  # or it would stay in the queue, and keep its session busy
         await self.jobs.reopen(job, run.end_seq if run else 0, {})
         self.wake()
         return replace(job, status="queued")
