@@ -27,7 +27,7 @@ def limit_reached(state: State, rates: Rates) -> str | None:
     # A sub-agent's last turn is one of the shared steps. A flow has no use for such a turn.
     if run.steps >= (run.limits.steps or math.inf) or shared_steps(run) < 2 - run.is_step:
         return "steps"
-    if any(above.seconds >= above.deadline for above in run.chain):
+    if any(above.seconds >= above.deadline for above in run.chain if above.limits.seconds):
         return "time"
     limit, room = _room(state, rates, state.size.tokens, reserve=run.steps > 0)
     return None if room else limit
@@ -60,7 +60,7 @@ def last_share(state: State, rates: Rates) -> Share:
 
 def has_room(run: Run, share: Share) -> bool:
     """Whether a request fits beside those that other children have under way."""
-    return all(
+    return not run.parent or all(
         left[n] == math.inf or share[n] + sum(held[n] for held in above.held) <= left[n]
         for above, left in _left(run)[1:]
         if above.held

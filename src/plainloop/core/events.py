@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 # Raise this with any change that makes an old journal render to different bytes.
 RENDERER = 1
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
 # Why a reply ended, whatever the provider calls it.
 Stop = Literal["end", "length", "refusal", "pause", "overflow", "invalid", "unfinished"]
 CallStatus = Literal["ok", "error", "denied", "skipped", "unknown", "pending"]
@@ -122,7 +124,7 @@ class CallState:
     @property
     def key(self) -> str:
         """Equal for calls that ask for the same thing."""
-        return json.dumps([self.name, self.arguments], sort_keys=True)
+        return _sorted_json([self.name, self.arguments])
 
 
 @dataclass

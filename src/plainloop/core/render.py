@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from plainloop.core import prompts, steps
@@ -71,11 +71,12 @@ def _for_wire(state: State, reply: Reply) -> list[CallState]:
     """A reply's calls with ids and names that this provider accepts: its own ids, or ours."""
     own = reply.origin == state.model.origin
     return [
-        replace(
-            call,
-            arguments=call.proposed,
-            id=(own and call.provider_id) or call.id,
-            name=_NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed",
+        CallState(
+            (own and call.provider_id) or call.id,
+            _NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed",
+            call.proposed,
+            call.proposed,
+            status=call.status,
         )
         for call in reply.calls
     ]

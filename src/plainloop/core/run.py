@@ -79,9 +79,9 @@ class Run:
     held: list[Share] = field(default_factory=list)  # by its children's requests
 
     @property
-    def chain(self) -> list["Run"]:
+    def chain(self) -> tuple["Run", ...]:
         """Itself, its parent, and so on up."""
-        return [self, *self.parent.chain] if self.parent else [self]
+        return (self, *self.parent.chain) if self.parent else (self,)
 
     @property
     def key_prefix(self) -> str:
@@ -96,7 +96,7 @@ class Run:
 
     @property
     def has_cost_limit(self) -> bool:
-        return any(run.limits.cost for run in self.chain)
+        return bool(self.limits.cost or (self.parent and self.parent.has_cost_limit))
 
     @property
     def deadline(self) -> float:

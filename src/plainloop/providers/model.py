@@ -61,6 +61,7 @@ class Model:
         if not all(f"{name}{value}".isprintable() for name, value in self._headers.items()):
             raise UsageError("A header has a line break or another control character. Remove it.")
         self._secrets: list[str] = []
+        self._targets: dict[object, tuple[str, dict[str, str]]] = {}
         self._add_secrets(self._key(), *_credentials(self._url, self._headers))
 
         for option, value in (("window", window), ("max_tokens", max_tokens), ("timeout", timeout)):
@@ -156,7 +157,12 @@ class Model:
             base, key = await serve(self._settings.name, self._settings.window or 0)
         else:
             base, key = self._url, self._key()
-        self._add_secrets(key)  # the environment's may have changed
+        if (base, key, route) not in self._targets:  # the environment's key may have changed
+            self._targets[base, key, route] = self._target(base, key, route)
+        return self._targets[base, key, route]
+
+    def _target(self, base: str, key: str, route: str | None) -> tuple[str, dict[str, str]]:
+        self._add_secrets(key)
         variable = self._preset.key_variable
         if not key and self._preset.needs_key and self._own_host:
             raise ModelError(

@@ -1,8 +1,9 @@
 """What tokens cost, in USD, and how many a model takes."""
 
+import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from plainloop.core.text import Json
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _KINDS = "input", "output", "cache_read", "cache_write"
+
+_Tiers = list[tuple[int, float]]  # (input tokens, the rate past them), the highest first
 
 # From a usage record to its cost, or to None when the price is unknown.
 Price = Callable[[Json], float | None]
@@ -37,19 +40,30 @@ def listed(provider: str | None, model: str) -> Price:
     """From the table that ships with genai-prices, which is loaded at the first use."""
 
     def price(usage: Json) -> float | None:
-        # The rates are read off its entry, since its `calc_price` would be a tenth of a step.
-        if not provider or not (entry := _entry(provider, model)):
-            return None
-        prices, rates = vars(entry.get_prices(datetime.now(UTC))), {}
-        for name in _KINDS:
-            if (rate := prices.get(f"{name}_mtok")) is not None:
-                reached = [
-                    t.price for t in getattr(rate, "tiers", ()) if usage["input_tokens"] > t.start
-                ]
-                rates[name] = float(reached[-1] if reached else getattr(rate, "base", rate))
+        rates = {
+            name: next((rate for start, rate in tiers if usage["input_tokens"] > start), base)
+            for name, base, tiers in _rates(provider, model, int(time.time() // 60))
+        }
         return _cost(usage, {"output": 0.0, **rates}) if "input" in rates else None
 
     return price
+
+
+@lru_cache(maxsize=256)
+def _rates(provider: str | None, model: str, minute: int) -> list[tuple[str, float, _Tiers]]:
+    """Read off its entry, since `calc_price` would be a tenth of a step. Some vary by the hour."""
+    if not provider or not (entry := _entry(provider, model)):
+        return []
+    prices = vars(entry.get_prices(datetime.fromtimestamp(minute * 60, UTC)))
+    return [
+        (
+            name,
+            float(getattr(rate, "base", rate)),
+            [(t.start, float(t.price)) for t in getattr(rate, "tiers", ())][::-1],
+        )
+        for name in _KINDS
+        if (rate := prices.get(f"{name}_mtok")) is not None
+    ]
 
 
 def listed_window(provider: str | None, model: str) -> int | None:

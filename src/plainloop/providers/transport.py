@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from plainloop.connections import pool, proxy_for
@@ -32,9 +33,6 @@ async def exchange(
 ) -> Json:
     import aiohttp
 
-    timeout = aiohttp.ClientTimeout(
-        total=MAX_SECONDS, sock_connect=min(silence, 15), sock_read=silence
-    )
     received: list[bytes] | None = [] if log.isEnabledFor(logging.DEBUG) else None
     if received is not None:
         log.debug("POST %s\n%s", redact(url), redact(body.decode()))
@@ -44,11 +42,11 @@ async def exchange(
             url,
             data=io.BytesIO(body) if len(body) > _AT_ONCE else body,
             headers=headers,
-            timeout=timeout,
+            timeout=_timeout(silence),
             proxy=proxy_for(url),
             allow_redirects=False,
         ) as response:
-            status, chunks = response.status, _bounded(response.content.iter_any(), received)
+            status, chunks = response.status, _Bounded(response.content.iter_any(), received)
             if status != 200:
                 text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
                 raise from_response(status, response.headers, text)
@@ -67,14 +65,30 @@ async def exchange(
     raise failure
 
 
-async def _bounded(chunks: AsyncIterator[bytes], copy: list[bytes] | None) -> AsyncIterator[bytes]:
-    size = 0
-    async for chunk in chunks:
-        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+@lru_cache(maxsize=16)
+def _timeout(silence: float) -> Any:
+    from aiohttp import ClientTimeout
+
+    return ClientTimeout(total=MAX_SECONDS, sock_connect=min(silence, 15), sock_read=silence)
+
+
+class _Bounded:
+    """Not a generator: one that is left early costs a task to close."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], copy: list[bytes] | None) -> None:
+        self._chunks, self._copy, self._size = chunks, copy, 0
+
+    def __aiter__(self) -> "_Bounded":
+        return self
+
+    async def __anext__(self) -> bytes:
+        chunk = await anext(self._chunks)
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
             raise ModelError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB", "request")
-        if copy is not None:
-            copy.append(chunk)
-        yield chunk
+        if self._copy is not None:
+            self._copy.append(chunk)
+        return chunk
 
 
 async def read_reply(chunks: AsyncIterator[bytes], parser: Parser) -> Json:

@@ -16,14 +16,14 @@ from plainloop.providers.request import Requests
 from plainloop.providers.wire import Listener
 from plainloop.runtime import tracing
 from plainloop.runtime.journal import Journal
-from plainloop.runtime.meter import Grant
+from plainloop.runtime.meter import Grant, Metered
 
 
 async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -> None:
     state, target = journal.state, await model._connect()
     listen = journal.tell if journal.emit else None
     try:
-        async with journal.meter.request(model, state.size.tokens, action.max_tokens) as grant:
+        async with Metered(journal.meter, model, state.size.tokens, action.max_tokens) as grant:
             action = Ask(grant.max_tokens, action.last, action.without)
             request = requests.build(state, action)
             await journal.append("request", {**as_record(action), "sha256": request.sha256})

@@ -198,7 +198,9 @@ class Calls:
                 if log.isEnabledFor(logging.DEBUG):
                     log.debug("%s", self.redact("".join(traceback.format_exception(error))))
                 status, content = "error", Content(shorten(self.redact(describe(error)), 1000))
-        return status, replace(content, text=self.redact(content.text))
+        return status, Content(
+            self.redact(content.text), content.images, "note", content.structured
+        )
 
     async def _skip(self, call: CallState) -> bool:
         """Close the call if the run is out of time, or is not to go on after a failure."""

@@ -22,6 +22,7 @@ from plainloop.runtime.asking import send
 from plainloop.runtime.blueprint import Blueprint, Policy
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
+from plainloop.runtime.meter import Metered
 
 _MIN_SUMMARY = 50  # tokens, below which a model is not worth asking
 _MAX_RECORD = 50_000  # tokens that a model is given to summarise
@@ -120,7 +121,7 @@ class Compaction:
         try:
             async with (
                 asyncio.timeout(journal.seconds_left()),
-                journal.meter.request(model, alone.size.tokens, room) as grant,
+                Metered(journal.meter, model, alone.size.tokens, room) as grant,
             ):
                 target, action = await model._connect(), Ask(grant.max_tokens)
                 request = Requests().build(alone, action)

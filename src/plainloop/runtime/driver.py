@@ -35,7 +35,6 @@ class Driver:
         await self._recall()
         while not run.end:
             action, model = self.steering.next(), self.steering.model
-            journal.secrets.update(*(each._secrets for each in model._with_fallbacks))
             match action:
                 case SetUp(changes):
                     self._set_up(changes)
@@ -62,6 +61,7 @@ class Driver:
 
     def _calls(self) -> Calls:
         agent, state = self.agent, self.state
+        self.journal.secrets.update(*(m._secrets for m in self.steering.first._with_fallbacks))
         rates = agent.rates(state, self.steering.model)
         state.run.kept, room = last_share(state, rates), partial(result_limit, state, rates)
         return Calls(self.journal, agent.toolbox, self.deps, room, agent.skip_after_error)
@@ -89,8 +89,8 @@ class Driver:
         finally:
             for above in state.run.chain[1:]:
                 above.held.remove(share)
-            journal.replied.set()
-            journal.replied.clear()
+                journal.replied.set()
+                journal.replied.clear()
 
     async def _recall(self) -> None:
         """Memories follow the user's message, where they leave the cached prefix alone."""

@@ -66,8 +66,7 @@ class Journal:
         self.writer.add(record, self._announce if self.emit and kind != "end" else None)
 
     def _announce(self, record: Record) -> None:
-        # A copy, because the state shares the record's own values.
-        self.tell(record.type, clean(record.data), record.seq)
+        self.tell(record.type, record.data, record.seq)  # which the state shares: not to be changed
 
     def tell(self, kind: str, data: Any, seq: int | None = None) -> None:
         if self.emit:

@@ -1,8 +1,6 @@
 """Where a limit from outside the run, such as a user's quota, takes part in each request."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from plainloop.core.text import Json
@@ -30,14 +28,22 @@ class Meter:
     async def settle(self, grant: Grant) -> None:
         pass
 
-    @asynccontextmanager
-    async def request(self, model: Model, size: int, max_tokens: int) -> AsyncIterator[Grant]:
-        grant = await self.reserve(model, size, max_tokens)
-        try:
-            yield grant
-        except (asyncio.CancelledError, TimeoutError):  # the provider bills what it has read
-            read = {"input_tokens": size}
-            grant.usage = grant.usage or {**read, "cost": model._price(read)}
-            raise
-        finally:
-            await self.settle(grant)
+
+@dataclass
+class Metered:
+    """Around one request: it is reserved, and then settled however it ends."""
+
+    meter: Meter
+    model: Model
+    size: int
+    max_tokens: int
+
+    async def __aenter__(self) -> Grant:
+        self._grant = await self.meter.reserve(self.model, self.size, self.max_tokens)
+        return self._grant
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, asyncio.CancelledError | TimeoutError) and not self._grant.usage:
+            read = {"input_tokens": self.size}  # which the provider bills all the same
+            self._grant.usage = {**read, "cost": self.model._price(read)}
+        await self.meter.settle(self._grant)

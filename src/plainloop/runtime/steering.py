@@ -38,7 +38,7 @@ class Steering:
     def switch(self) -> Json | None:
         """The record that says why the model is not the last one, unless `fall_back` has."""
         was, now = self.state.model.spec, self.model._settings.spec
-        if was == now or self.model is not self._first or not (was or self._reason):
+        if was == now or self.model is not self.first or not (was or self._reason):
             return None
         return {"from": was or None, "to": now, "reason": self._reason or "The agent chose it."}
 
@@ -47,14 +47,14 @@ class Steering:
         if not (self.model._fallback and (error.retryable or error.kind == "quota")):
             return None
         was, now = self.model._settings.spec, self.model._fallback._settings.spec
-        return {"from": was, "to": now, "reason": str(error), "down": self._first.spec}
+        return {"from": was, "to": now, "reason": str(error), "down": self.first.spec}
 
     @property
     def _moment(self) -> tuple[int, int]:
         return self.state.run.usage.steps, self.state.run.outages.total()
 
     def _pick(self) -> None:
-        self._first, self._reason = self.agent.pick(self.state.run)
-        models = self._first._with_fallbacks
-        self.model = models[min(self.state.run.outages[self._first.spec], len(models) - 1)]
+        self.first, self._reason = self.agent.pick(self.state.run)
+        models = self.first._with_fallbacks
+        self.model = models[min(self.state.run.outages[self.first.spec], len(models) - 1)]
         self._picked_at = self._moment

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plainloop.core.calls import closing, public_calls, public_pending
 from plainloop.core.run import Run
-from plainloop.core.text import Json
+from plainloop.core.text import Json, clean
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.runtime import inbox
@@ -181,7 +181,13 @@ def result_of(program: Program | None, run: Run, session: str, user: str | None)
 async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[Event]:
     """Run the work and yield what it emits. Closing the generator cancels the work."""
     events: asyncio.Queue[Event | None] = asyncio.Queue()
-    task = asyncio.ensure_future(work(events.put_nowait))
+
+    def emit(event: Event) -> None:
+        # A copy, because the state shares a record's values, and the caller may change these.
+        shared = event.id and event.type != "end"
+        events.put_nowait(replace(event, data=clean(event.data)) if shared else event)
+
+    task = asyncio.ensure_future(work(emit))
     task.add_done_callback(lambda _: events.put_nowait(None))
     try:
         while event := await events.get():

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from plainloop.core.text import Json
 from plainloop.errors import StoreError
 from plainloop.runnable import AnyRunnable
 from plainloop.server import completions, runs, sessions
@@ -82,7 +84,20 @@ def app_for(service: Service, operator_approvals: bool = False, *, api: bool = T
     for router in (runs.router, sessions.router, completions.router, page) if api else ():
         app.include_router(router)
     app.include_router(monitoring)
+    app.openapi = partial(_with_keys, app.openapi)  # type: ignore[method-assign]
     return app
+
+
+def _with_keys(describe: Callable[[], Json]) -> Json:
+    """FastAPI does not know of the key, which is checked before it reads a body."""
+    spec = describe()
+    spec.setdefault("components", {})["securitySchemes"] = {
+        "key": {"type": "http", "scheme": "bearer"}
+    }
+    for path, operations in spec["paths"].items():
+        for operation in operations.values() if path.startswith("/v1") else ():
+            operation["security"] = [{"key": []}]
+    return spec
 
 
 @monitoring.get("/healthz", responses={503: {"description": "Draining, or the store is away"}})

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any, Literal
 
-from fastapi import HTTPException, Request, Response
+from fastapi import HTTPException, Response
 from fastapi.responses import JSONResponse
 from fastapi.sse import KEEPALIVE_COMMENT
 from pydantic import BaseModel, Field
@@ -17,7 +17,7 @@ from plainloop.core.text import Json, dumps
 from plainloop.core.values import Event
 from plainloop.errors import StoreError, UsageError
 from plainloop.runtime.program import Program
-from plainloop.server.gate import Caller, api, service_of
+from plainloop.server.gate import Admitted, api
 from plainloop.server.refusals import error_body
 from plainloop.server.runs import STREAMED, RequestKey, event_stream
 from plainloop.service.quota import over_quota
@@ -62,24 +62,26 @@ class Completion(BaseModel):
 
 
 @router.get("/models")
-async def list_models(request: Request, caller: Caller) -> Json:
-    return {"object": "list", "data": list(map(_model, service_of(request).runs.programs))}
+async def list_models(request: Admitted) -> Json:
+    return {"object": "list", "data": list(map(_model, request.service.runs.programs))}
 
 
 @router.get("/models/{name}")
-async def get_model(request: Request, caller: Caller, name: str) -> Json:
-    service_of(request).runs.program(name)
+async def get_model(request: Admitted, name: str) -> Json:
+    request.service.runs.program(name)
     return _model(name)
 
 
 @router.post("/chat/completions", responses=STREAMED)
 async def complete(
-    request: Request, caller: Caller, body: Completion, idempotency_key: RequestKey = None
+    request: Admitted, body: Completion, idempotency_key: RequestKey = None
 ) -> Response:
     """One run, in a new session that begins with these messages."""
-    runs = service_of(request).runs
+    runs = request.service.runs
     program = runs.program(body.model)
-    job = await runs.submit(caller, body.model, _message(program, body), None, idempotency_key)
+    job = await runs.submit(
+        request.caller, body.model, _message(program, body), None, idempotency_key
+    )
     stream, head = (
         Stream(runs, job, 0),
         {"id": job.id, "created": int(time.time()), "model": job.agent},

@@ -3,12 +3,11 @@
 import logging
 import time
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
-from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.requests import ClientDisconnect
 
 from plainloop.core.text import parse_json
 from plainloop.server.refusals import HANDLED, KINDS, refusal
@@ -27,9 +26,11 @@ def service_of(request: Request) -> Service:
     return service
 
 
-class _Checked(Request):
-    """FastAPI gets the body that has been checked, whatever its Content-Type said."""
+class Admitted(Request):
+    """A request that has passed. FastAPI gets the checked body, whatever its Content-Type said."""
 
+    service: Service
+    caller: Key
     parsed: Any = None
 
     async def body(self) -> bytes:
@@ -46,8 +47,10 @@ class _Route(APIRoute):
         async def guarded(request: Request) -> Response:
             service, began, key = service_of(request), time.monotonic(), None
             try:
-                key = request.scope["plainloop.key"] = await _key(service, request)
-                response = await handle(await _checked(request))
+                key = await _key(service, request)
+                admitted = await _checked(request)
+                admitted.service, admitted.caller = service, key
+                response = await handle(admitted)
             except HANDLED as error:
                 response = await refusal(request, error)
             service.metrics.requests(self.path, response.status_code).inc()
@@ -68,11 +71,11 @@ async def _key(service: Service, request: Request) -> Key:
     return key
 
 
-async def _checked(request: Request) -> Request:
+async def _checked(request: Request) -> Admitted:
     if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
         raise HTTPException(400, "The address has a NUL character.")
     if request.method != "POST":
-        return request
+        return Admitted(request.scope, request.receive)
     body, declared = bytearray(), request.headers.get("content-length", "0")
     too_large = HTTPException(413, f"The body is too large: the limit is {MAX_BODY >> 20} MB.")
     if declared.isdecimal() and int(declared) > MAX_BODY:
@@ -90,17 +93,9 @@ async def _checked(request: Request) -> Request:
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid JSON: {error}.") from None
     headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
-    checked = _Checked({**request.scope, "headers": headers}, request.receive)
+    checked = Admitted({**request.scope, "headers": headers}, request.receive)
     checked.parsed = parsed
     return checked
-
-
-class _Bearer(HTTPBearer):
-    async def __call__(self, request: HTTPConnection) -> Any:
-        return request.scope["plainloop.key"]
-
-
-Caller = Annotated[Key, Depends(_Bearer(scheme_name="key"))]
 
 
 def api(tag: str) -> APIRouter:

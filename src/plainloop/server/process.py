@@ -48,8 +48,8 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=4096)
-    except OSError as error:
-        raise PlainloopError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    except (OSError, TypeError) as error:  # the second is a name that cannot be encoded
+        raise PlainloopError(f"Cannot listen on {host}, port {port}: {error}.") from None
 
 
 def run(
@@ -98,6 +98,7 @@ async def _serve(
             lifespan="off",
             log_config=None,
             access_log=False,
+            proxy_headers=False,  # no address or scheme is ever used
             backlog=4096,
             timeout_graceful_shutdown=3,
             timeout_keep_alive=75,  # longer than clients and proxies keep a connection idle

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import Header, Request, Response
+from fastapi import Header, Response
 from fastapi.responses import JSONResponse
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse
 from pydantic_core import to_json
@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from plainloop.core.text import Json
 from plainloop.core.values import Event
 from plainloop.errors import UsageError
-from plainloop.server.gate import Caller, api, service_of
+from plainloop.server.gate import Admitted, api
 from plainloop.server.shapes import (
     Accepted,
     Count,
@@ -62,31 +62,29 @@ def _encoded(event: Event) -> bytes:
 
 
 def event_stream(chunks: AsyncIterator[bytes]) -> Response:
-    return EventSourceResponse(
-        chunks, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    )
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return EventSourceResponse(chunks, headers=headers)
 
 
 @router.post("/runs", status_code=202, response_model=Accepted)
-async def submit(
-    request: Request, caller: Caller, body: NewRun, idempotency_key: RequestKey = None
-) -> Response:
+async def submit(request: Admitted, body: NewRun, idempotency_key: RequestKey = None) -> Response:
     """Queue a run. Once it is accepted, no crash loses it."""
-    runs = service_of(request).runs
+    runs = request.service.runs
     message = runs.program(body.agent).message(body.input, ())
-    return accepted(await runs.submit(caller, body.agent, message, body.session, idempotency_key))
+    return accepted(
+        await runs.submit(request.caller, body.agent, message, body.session, idempotency_key)
+    )
 
 
 @router.get("/runs/{id}/events", response_class=Response, responses=STREAMED)
 async def events(
-    request: Request,
-    caller: Caller,
+    request: Admitted,
     id: str,
     last_event_id: Annotated[int, Header(ge=0, le=10**15)] = 0,
 ) -> Response:
     """Server-sent events, up to the run's end. Leaving does not stop the run."""
-    runs = service_of(request).runs
-    stream = Stream(runs, await runs.job(id, caller.sees), last_event_id)
+    runs = request.service.runs
+    stream = Stream(runs, await runs.job(id, request.caller.sees), last_event_id)
 
     async def chunks() -> AsyncIterator[bytes]:
         async with aclosing(stream.batches()) as batches:
@@ -97,15 +95,14 @@ async def events(
 
 
 @router.get("/runs/{id}", response_model=Run)
-async def get_run(request: Request, caller: Caller, id: str) -> Response:
-    runs = service_of(request).runs
-    return JSONResponse((await runs.describe(await runs.job(id, caller.sees)))[0])
+async def get_run(request: Admitted, id: str) -> Response:
+    runs = request.service.runs
+    return JSONResponse((await runs.describe(await runs.job(id, request.caller.sees)))[0])
 
 
 @router.get("/runs", response_model=Listing[RunSummary])
 async def list_runs(
-    request: Request,
-    caller: Caller,
+    request: Admitted,
     status: Status | None = None,
     session: str | None = None,
     user: Whose = None,
@@ -113,38 +110,38 @@ async def list_runs(
     offset: Offset = 0,
 ) -> Any:
     """The latest first."""
-    runs, wanted = service_of(request).runs, {"status": status, "session": session}
-    found = await runs.jobs.find(limit, offset, user=whose(caller, user), **wanted)
+    runs, wanted = request.service.runs, {"status": status, "session": session}
+    found = await runs.jobs.find(limit, offset, user=whose(request.caller, user), **wanted)
     jobs = [await runs.refreshed(job) for job in found]
     return {"data": [summary(job) for job in jobs if status in (None, job.status)]}
 
 
 @router.post("/runs/{id}/cancel", response_model=Run)
-async def cancel(request: Request, caller: Caller, id: str) -> Response:
+async def cancel(request: Admitted, id: str) -> Response:
     """Stop the run and its children. It answers once they have stopped."""
-    runs = service_of(request).runs
-    job = await runs.cancel(await runs.job(id, caller.sees), caller.user)
+    runs = request.service.runs
+    job = await runs.cancel(await runs.job(id, request.caller.sees), request.caller.user)
     return JSONResponse((await runs.describe(job))[0])
 
 
 @router.post("/runs/{id}/resume", status_code=202, response_model=Accepted)
-async def resume(request: Request, caller: Caller, id: str) -> Response:
+async def resume(request: Admitted, id: str) -> Response:
     """Carry on a run that stopped, failed or was cancelled. It decides no approval."""
-    runs = service_of(request).runs
-    return accepted(await runs.resume(await runs.job(id, caller.sees)))
+    runs = request.service.runs
+    return accepted(await runs.resume(await runs.job(id, request.caller.sees)))
 
 
 @router.get("/approvals")
-async def list_approvals(request: Request, caller: Caller, user: Whose = None) -> Json:
+async def list_approvals(request: Admitted, user: Whose = None) -> Json:
     """The calls that wait for a person, oldest first, each with its `run`."""
-    found = await service_of(request).runs.approvals(whose(caller, user))
+    found = await request.service.runs.approvals(whose(request.caller, user))
     return {"data": [{**jsonable(pending), "run": job.id} for pending, job in found]}
 
 
 @router.post("/approvals/{id}", response_model=Accepted)
-async def decide(request: Request, caller: Caller, id: str, body: Decision) -> Response:
+async def decide(request: Admitted, id: str, body: Decision) -> Response:
     """Approve, edit or deny a call, and queue its run. Whoever comes second gets 409."""
-    if request.app.state.operator_approvals and not caller.operator:
+    if request.app.state.operator_approvals and not request.caller.operator:
         raise Forbidden("Only an operator may decide approvals here.")
     choice: Json = {"approve": [id], "reason": body.reason}
     if body.decision == "deny":
@@ -153,4 +150,4 @@ async def decide(request: Request, caller: Caller, id: str, body: Decision) -> R
         choice = {"deny": {id: body.reason or ""}}
     elif body.arguments is not None:
         choice["edit"] = {id: body.arguments}
-    return accepted(await service_of(request).runs.decide(caller, id, choice), 200)
+    return accepted(await request.service.runs.decide(request.caller, id, choice), 200)

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from fastapi import Query, Request, Response
+from fastapi import Query, Response
 
 from plainloop.core.events import Record
 from plainloop.core.text import Json
@@ -12,7 +12,7 @@ from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.shelf import Shelf
-from plainloop.server.gate import Caller, api, service_of
+from plainloop.server.gate import Admitted, api
 from plainloop.server.runs import accepted, summary, whose
 from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
 from plainloop.service import quota
@@ -27,46 +27,45 @@ def _owner(caller: Key, user: str | None) -> str:
     return caller.user if user is None else whose(caller, user) or ""
 
 
-async def _records(request: Request, user: str, session: str) -> list[Record]:
-    if not (records := await service_of(request).store.read(user, session)):
+async def _records(request: Admitted, user: str, session: str) -> list[Record]:
+    if not (records := await request.service.store.read(user, session)):
         raise NotFound("session")
     return records
 
 
 @router.get("/me")
-async def me(request: Request, caller: Caller) -> Json:
+async def me(request: Admitted) -> Json:
     """The caller's key and limits."""
-    return asdict(caller) | {
-        "may_approve": caller.operator or not request.app.state.operator_approvals
+    return asdict(request.caller) | {
+        "may_approve": request.caller.operator or not request.app.state.operator_approvals
     }
 
 
 @router.get("/usage")
 async def usage(
-    request: Request,
-    caller: Caller,
+    request: Admitted,
     user: Whose = None,
     days: Annotated[int, Query(ge=1, le=366)] = 30,
 ) -> Json:
     """Tokens and cost for each day (UTC), ending with today."""
-    return {"data": await quota.by_day(service_of(request).store.db, whose(caller, user), days)}
+    return {"data": await quota.by_day(request.service.store.db, whose(request.caller, user), days)}
 
 
 @router.get("/sessions", response_model=Listing[SessionInfo])
 async def list_sessions(
-    request: Request, caller: Caller, user: Whose = None, limit: Count = 100, offset: Offset = 0
+    request: Admitted, user: Whose = None, limit: Count = 100, offset: Offset = 0
 ) -> Any:
     """The latest first."""
-    rows = await service_of(request).store.rows(whose(caller, user), limit, offset)
+    rows = await request.service.store.rows(whose(request.caller, user), limit, offset)
     return {"data": [info(row) for row in rows]}
 
 
 @router.get("/sessions/{id:path}")
-async def get_session(request: Request, caller: Caller, id: str, user: Whose = None) -> Json:
+async def get_session(request: Admitted, id: str, user: Whose = None) -> Json:
     """Its runs, and its timeline as labelled lines."""
-    owner = _owner(caller, user)
+    owner = _owner(request.caller, user)
     records = await _records(request, owner, id)
-    jobs = await service_of(request).runs.jobs.of_session(owner, id)
+    jobs = await request.service.runs.jobs.of_session(owner, id)
     return {
         "id": id,
         "user": owner,
@@ -76,20 +75,18 @@ async def get_session(request: Request, caller: Caller, id: str, user: Whose = N
 
 
 @router.delete("/sessions/{id:path}", status_code=204, response_class=Response)
-async def delete_session(request: Request, caller: Caller, id: str, user: Whose = None) -> None:
+async def delete_session(request: Admitted, id: str, user: Whose = None) -> None:
     """Erase it, with its runs."""
-    jobs, owner = service_of(request).runs.jobs, _owner(caller, user)
+    jobs, owner = request.service.runs.jobs, _owner(request.caller, user)
     if not await jobs.find(user=owner, session=id):
         await _records(request, owner, id)
     await jobs.erase(owner, id)
 
 
 @router.get("/requests/{number}")
-async def get_request(
-    request: Request, caller: Caller, number: int, session: str, user: Whose = None
-) -> Response:
+async def get_request(request: Admitted, number: int, session: str, user: Whose = None) -> Response:
     """The exact body of one of a session's requests to the model, counting from 1."""
-    records = await _records(request, _owner(caller, user), session)
+    records = await _records(request, _owner(request.caller, user), session)
     try:
         body, warning = rebuild(records, number)
     except UsageError:
@@ -99,25 +96,23 @@ async def get_request(
 
 
 @router.post("/forks", status_code=201, response_model=Accepted)
-async def fork(request: Request, caller: Caller, body: NewFork, user: Whose = None) -> Response:
+async def fork(request: Admitted, body: NewFork, user: Whose = None) -> Response:
     """Copy a session through a step. Nothing runs until the copy is resumed or sent a message."""
-    owner, runs = _owner(caller, user), service_of(request).runs
+    owner, runs = _owner(request.caller, user), request.service.runs
     records = await _records(request, owner, body.session)
     return accepted(await runs.fork(owner, body.session, records, body.step), 201)
 
 
 @router.get("/memories", response_model=Listing[Fact])
-async def list_memories(
-    request: Request, caller: Caller, user: Whose = None, limit: Count = 100
-) -> Any:
+async def list_memories(request: Admitted, user: Whose = None, limit: Count = 100) -> Any:
     """The latest first."""
-    store = service_of(request).store
-    return {"data": await store.memories.latest(whose(caller, user), None, limit=limit)}
+    store = request.service.store
+    return {"data": await store.memories.latest(whose(request.caller, user), None, limit=limit)}
 
 
 @router.delete("/memories/{id}", status_code=204, response_class=Response)
-async def delete_memory(request: Request, caller: Caller, id: int, user: Whose = None) -> None:
+async def delete_memory(request: Admitted, id: int, user: Whose = None) -> None:
     try:
-        await Shelf(service_of(request).store.memories, _owner(caller, user)).delete([id])
+        await Shelf(request.service.store.memories, _owner(request.caller, user)).delete([id])
     except UsageError:
         raise NotFound("memory") from None

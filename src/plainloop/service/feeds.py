@@ -15,7 +15,7 @@ from plainloop.core.values import Event
 
 KEPT = 1000  # events of one run
 GAP = Event("gap", None, None, None)
-_GATHER = 0.03  # seconds, so that events which come close together are sent together
+_GATHER = 0.05  # seconds, so that events which come close together are sent together
 _FORGET_AFTER = 60  # seconds of silence, from a worker that may have died
 
 

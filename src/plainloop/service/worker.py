@@ -135,7 +135,11 @@ class Worker:
         except PlainloopError as error:
             self._metrics.error(job.agent, "usage")
             return "failed", str(error), 0
-        except (Exception, SystemExit) as error:  # its text is left out, since it can hold a secret
+        except (
+            Exception,
+            SystemExit,
+            BaseExceptionGroup,
+        ) as error:  # its text is left out, since it can hold a secret
             self._metrics.error(job.agent, "internal")
             stack = "".join(traceback.format_tb(error.__traceback__))
             log.error(type(error).__name__, extra={"fields": {"run": job.id, "stack": stack}})

@@ -23,7 +23,8 @@ class Group:
 
     def join(self, work: Work, sync: bool) -> asyncio.Future[Any]:
         self._members.append(member := _Member(work, sync, self.loop.create_future()))
-        self._task = self._task or self.loop.create_task(self._flush())
+        if not self._task or self._task.done():
+            self._task = self.loop.create_task(self._flush())
         return member.outcome
 
     async def _flush(self) -> None:
@@ -34,11 +35,13 @@ class Group:
                 outcomes = await self._commit(partial(_each, members), sync)
             except Exception as error:
                 outcomes = [error] * len(members)
+            except asyncio.CancelledError:  # the loop is ending, and the next to join takes these
+                self._members[:0] = members
+                raise
             for (_, _, future), outcome in zip(members, outcomes, strict=True):
                 if not future.done():
                     failed = isinstance(outcome, Exception)
                     (future.set_exception if failed else future.set_result)(outcome)
-        self._task = None
 
 
 def _each(members: list[_Member], db: Connection) -> list[Any]:
