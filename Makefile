@@ -23,11 +23,11 @@ lint: .venv/.dev
 
 # Real tasks on the 3B model. It takes several minutes, and downloads the model the first time.
 test-model: .venv/.dev programs
-	$(BIN)/pytest -m large_model -s
+	$(BIN)/pytest -m large_model -s --timeout 0
 
 # A cluster under harm with 1,000 runs, and a longer fuzz of the API.
 soak: .venv/.dev programs
-	$(BIN)/pytest -m soak -s
+	$(BIN)/pytest -m soak -s --timeout 0
 
 bench: .venv/.dev programs
 	$(BIN)/python benchmarks/run.py

@@ -93,16 +93,21 @@ def service(url):
     sys.path.append(str(HERE.parent / "tests"))
     from support.databases import Postgres
 
-    print("\n| Streamed runs of 5 steps | Time | Of the ideal | CPU a step | Peak memory |")
-    print("|---|---|---|---|---|")
+    print(
+        "\n| Streamed runs of 5 steps | Time | Of the ideal | CPU a step | Of a bare loop | Peak memory |"
+    )
+    print("|---|---|---|---|---|---|")
     with Postgres() as postgres:
         for name, new in (("SQLite", lambda: None), ("PostgreSQL", postgres.new_database)):
-            for count, repeats in ((500, 3), (5000, 1)):
+            for count, repeats in ((500, 5), (5000, 1)):
                 tries = [measure("service.py", url, count, store=new()) for _ in range(repeats)]
-                seconds, cpu, memory = map(statistics.median, zip(*tries, strict=True))
+                seconds, cpu, memory, bare = map(statistics.median, zip(*tries, strict=True))
                 ideal = 2.5 * count / 500  # it runs 500 at a time
                 figures = f"{seconds:.1f} s | {seconds / ideal:.2f}x | {cpu / count * 200:.2f} ms"
-                print(f"| {count:,} on {name} | {figures} | {memory:.0f} MB |", flush=True)
+                print(
+                    f"| {count:,} on {name} | {figures} | {cpu / bare:.1f}x | {memory:.0f} MB |",
+                    flush=True,
+                )
 
 
 def main():

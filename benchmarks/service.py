@@ -1,7 +1,7 @@
 """Streamed runs against one `plainloop serve`: service.py URL STORE COUNT.
 
 Prints the seconds from the first submission to the last end, the service's CPU seconds in that
-time, and its peak memory in MB.
+time, its peak memory in MB, and the CPU seconds of a bare loop that makes the same requests.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 import uvloop
+from client import bare_runner
 
 from plainloop.server import Keys
 
@@ -52,6 +53,13 @@ async def measure(port, key, service, count):
         return time.perf_counter() - began, sum(service.cpu_times()[:2]) - cpu
 
 
+async def bare(url, count):
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        run, began = bare_runner(http, url), time.process_time()
+        await asyncio.gather(*(run(f"steps={STEPS} slowly") for _ in range(500)))
+        return (time.process_time() - began) * count / 500
+
+
 def main(url, store, count):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -65,7 +73,11 @@ def main(url, store, count):
             status = Path(f"/proc/{service.pid}/status").read_text()
         finally:
             service.terminate()
-    print(*figures, int(status.partition("VmHWM:")[2].split()[0]) / 1024)
+    print(
+        *figures,
+        int(status.partition("VmHWM:")[2].split()[0]) / 1024,
+        uvloop.run(bare(url, int(count))),
+    )
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from support.services import serving
 from support.shop import effects, log, refund
 
 from plainloop import Agent, Limits, Sessions, StoreError, UsageError, flow, tool
+from plainloop.stores.grouping import Group
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Memory
 
@@ -260,3 +261,14 @@ def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):
     assert agent.run_sync("Again", key="first").session == "anthropic"
     assert sessions.import_file(FIXTURES / "format-1.jsonl", to="imported") == "imported"
     assert agent.run_sync("More", session="imported").output == "Carried on"
+
+
+async def test_a_shared_commit_still_comes_when_its_task_is_cancelled_unstarted():
+    async def commit(items):
+        return items
+
+    before, group = asyncio.all_tasks(), Group(commit)
+    first = group.join(1)
+    for task in asyncio.all_tasks() - before:  # as a loop that ends does
+        task.cancel()
+    assert await asyncio.wait_for(asyncio.gather(first, group.join(2)), 5) == [1, 2]

@@ -22,7 +22,6 @@ from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs
 from plainloop.service.worker import Worker
 from plainloop.stores import open_store
-from plainloop.stores.sqlite import SQLiteStore
 
 log = logging.getLogger("plainloop.service")
 
@@ -78,8 +77,7 @@ class Service:
     def start(self, *, serving: bool = True) -> None:
         if self._tasks:
             return
-        if isinstance(self.store, SQLiteStore):
-            self.store.db.share_commits()
+        self.store.share_commits()
         worker, cluster = self.worker, self._cluster
         chores: list[tuple[Callable[[], Awaitable[None]], float]] = [
             (worker.keep_house, 1),

@@ -1,57 +1,44 @@
-"""Many SQLite transactions in one commit, which is most of what a small one costs."""
+"""Writes from many runs in one commit, which is most of what a small write costs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
-from sqlite3 import Connection, Error
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar
 
-Work = Callable[[Connection], Any]
+T = TypeVar("T")
 
 
-class _Member(NamedTuple):
-    work: Work
-    sync: bool
-    outcome: asyncio.Future[Any]
+class Group(Generic[T]):
+    """`commit` gives each item's outcome. One that is an exception is raised to its caller."""
 
-
-class Group:
-    def __init__(self, commit: Callable[[Work, bool], Awaitable[Any]]) -> None:
-        self.loop, self._commit = asyncio.get_running_loop(), commit
-        self._members: list[_Member] = []
+    def __init__(self, commit: Callable[[list[T]], Awaitable[list[Any]]]) -> None:
+        self._loop, self._commit = asyncio.get_running_loop(), commit
+        self._members: list[tuple[T, asyncio.Future[Any]]] = []
         self._task: asyncio.Task[None] | None = None
 
-    def join(self, work: Work, sync: bool) -> asyncio.Future[Any]:
-        self._members.append(member := _Member(work, sync, self.loop.create_future()))
-        if not self._task or self._task.done():
-            self._task = self.loop.create_task(self._flush())
-        return member.outcome
+    @property
+    def is_here(self) -> bool:
+        return self._loop is asyncio.get_running_loop()
+
+    def join(self, item: T) -> asyncio.Future[Any]:
+        self._members.append((item, outcome := self._loop.create_future()))
+        if not self._task:
+            self._next()
+        return outcome
+
+    def _next(self, _: object = None) -> None:
+        """Also after a cancel: a loop that ends cancels every task, and then waits for them all."""
+        self._members = [member for member in self._members if not member[1].done()]
+        self._task = self._loop.create_task(self._flush()) if self._members else None
+        if self._task:
+            self._task.add_done_callback(self._next)
 
     async def _flush(self) -> None:
-        while self._members:
-            members, self._members = self._members, []
-            sync = any(member.sync for member in members)
+        if members := [member for member in self._members if not member[1].done()]:
             try:
-                outcomes = await self._commit(partial(_each, members), sync)
+                outcomes = await self._commit([item for item, _ in members])
             except Exception as error:
                 outcomes = [error] * len(members)
-            except asyncio.CancelledError:  # the loop is ending, and the next to join takes these
-                self._members[:0] = members
-                raise
-            for (_, _, future), outcome in zip(members, outcomes, strict=True):
+            for (_, future), outcome in zip(members, outcomes, strict=True):
                 if not future.done():
                     failed = isinstance(outcome, Exception)
                     (future.set_exception if failed else future.set_result)(outcome)
-
-
-def _each(members: list[_Member], db: Connection) -> list[Any]:
-    """A member that raises has changed nothing. A failure of the file is everyone's."""
-    outcomes = list[Any]()
-    for work, _, future in members:
-        try:
-            outcomes.append(None if future.cancelled() else work(db))
-        except Error:
-            raise
-        except Exception as error:
-            outcomes.append(error)
-    return outcomes

@@ -4,28 +4,43 @@ import struct
 
 from plainloop.core.events import Record
 from plainloop.stores.base import Lease, Query
+from plainloop.stores.grouping import Group
 from plainloop.stores.memories import CURRENT, RANKED, MemoryStore
 from plainloop.stores.postgres_pool import Postgres
-from plainloop.stores.store import HELD, Store, columns, lost
+from plainloop.stores.store import Store, columns, lost
 
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         self.location, self.db = url, Postgres(url)
         self.memories = _Memories(self.db)
+        self._group: Group[tuple[Lease, list[Record]]] | None = None
+
+    def share_commits(self) -> None:
+        self._group = Group(self._append_all)
 
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
-        # One statement, so a paused process holds no lock. While it shares the session's row, no
-        # new holder can begin. A conflict is an earlier try of this same commit.
-        query = f"""
-            WITH held AS (SELECT id FROM sessions WHERE {HELD} FOR SHARE),
-            added AS (INSERT INTO events SELECT id, new.* FROM held,
-                        unnest(?::bigint[], ?::text[], ?::float8[], ?::text[]) AS new
-                      ON CONFLICT DO NOTHING)
-            SELECT id FROM held"""
-        arrays = zip(*map(columns, records), strict=True)
-        if not await self.db.change(query, lease.session, lease.number, *arrays):
+        if self._group and self._group.is_here:
+            held = await self._group.join((lease, records))
+        else:
+            (held,) = await self._append_all([(lease, records)])
+        if not held:
             raise lost()
+
+    async def _append_all(self, appends: list[tuple[Lease, list[Record]]]) -> list[bool]:
+        # One statement, so a paused process holds no lock. While it shares a session's row, no
+        # new holder can begin. A conflict is an earlier try of the same commit.
+        query = """
+            WITH new AS (SELECT * FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::text[],
+                           ?::float8[], ?::text[]) AS new (id, lease, seq, type, time, data)),
+            held AS (SELECT id, lease FROM sessions
+                     WHERE id = ANY (ARRAY(SELECT id FROM new)) FOR SHARE),
+            added AS (INSERT INTO events SELECT id, seq, type, time, data
+                      FROM new JOIN held USING (id, lease) ON CONFLICT DO NOTHING)
+            SELECT id, lease FROM held"""
+        rows = [(at.session, at.number, *columns(r)) for at, records in appends for r in records]
+        held = dict(await self.db.change(query, *zip(*rows, strict=True)))
+        return [held.get(lease.session) == lease.number for lease, _ in appends]
 
 
 class _Memories(MemoryStore):

@@ -24,6 +24,9 @@ class SQLiteStore(Store):
         self.memories = _Memories(self.db)
         self._commits = 0
 
+    def share_commits(self) -> None:
+        self.db.share_commits()
+
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         def work(db: Connection) -> None:
             if not db.execute(f"SELECT 1 FROM sessions WHERE {HELD}", held).fetchone():

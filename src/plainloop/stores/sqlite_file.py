@@ -21,6 +21,7 @@ from plainloop.stores.grouping import Group
 from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
 
 T = TypeVar("T")
+_Work = Callable[[sqlite3.Connection], Any]
 
 APPLICATION_ID = int.from_bytes(b"PLNL")
 BUSY_SECONDS = 30.0
@@ -45,7 +46,7 @@ class SQLiteFile:
     def __init__(self, path: str | None) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
-        self._group: Group | None = None
+        self._group: Group[tuple[_Work, bool]] | None = None
 
     def exists(self) -> bool:
         return bool(self._db or (self.path and os.path.exists(self.path)))
@@ -55,13 +56,16 @@ class SQLiteFile:
         return bool(self._group)
 
     def share_commits(self) -> None:
-        """From now on, the transactions that this loop starts in one turn share a commit."""
-        self._group = Group(self._commit)
+        async def commit(members: list[tuple[_Work, bool]]) -> list[Any]:
+            sync = any(sync for _, sync in members)
+            return await self._commit(lambda db: [_outcome(work, db) for work, _ in members], sync)
+
+        self._group = Group(commit)
 
     async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Do the work in one transaction."""
-        if self._group and self._group.loop is asyncio.get_running_loop():
-            return cast(T, await self._group.join(work, sync))
+        if self._group and self._group.is_here:
+            return cast(T, await self._group.join((work, sync)))
         return await self._commit(work, sync)
 
     async def _commit(self, work: Callable[[sqlite3.Connection], T], sync: bool) -> T:
@@ -178,6 +182,16 @@ class SQLiteFile:
         if version > FORMAT_VERSION:
             raise too_new(str(self.path), version)
         return int(version)
+
+
+def _outcome(work: _Work, db: sqlite3.Connection) -> Any:
+    """Work that refuses has changed nothing. A failure of the file is the whole group's."""
+    try:
+        return work(db)
+    except sqlite3.Error:
+        raise
+    except Exception as error:
+        return error
 
 
 @cache

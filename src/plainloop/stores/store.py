@@ -63,6 +63,10 @@ class Store(ABC):
         await self.db.change(query, lease.session, lease.number)
 
     @abstractmethod
+    def share_commits(self) -> None:
+        """From now on, what this loop's runs write at the same moment is committed together."""
+
+    @abstractmethod
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         """Commit all the records, or raise SessionBusy if the lease has passed to someone else."""
 
