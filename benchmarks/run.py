@@ -93,9 +93,7 @@ def service(url):
     sys.path.append(str(HERE.parent / "tests"))
     from support.databases import Postgres
 
-    print(
-        "\n| Streamed runs of 5 steps | Time | Of the ideal | CPU a step | Of a bare loop | Peak memory |"
-    )
+    print("\n| Runs | Time | Of the ideal | CPU a step | Of a bare loop | Peak memory |")
     print("|---|---|---|---|---|---|")
     with Postgres() as postgres:
         for name, new in (("SQLite", lambda: None), ("PostgreSQL", postgres.new_database)):

@@ -458,3 +458,15 @@ async def test_it_is_mounted_in_another_app_with_deps(provider, store):
 def test_options_that_cannot_work_are_refused(options, cause):
     with pytest.raises(UsageError, match=cause):
         create_app(**{"agents": {"a": Agent("local")}, "store": "a.db", **options})
+
+
+async def test_a_client_that_has_left_is_let_go(agents, store):
+    async with serving(agents, store, workers=0) as user:
+        ana, feeds = user(), user.service.feeds
+        async with ana.open("GET", f"/v1/runs/{await ana.submit()}/events") as response:
+            await eventually(lambda: feeds.readers)
+            await asyncio.sleep(0.05)
+            feeds.tick()
+            assert await response.content.readline() == b": ping\n"
+            response.close()
+        await eventually(lambda: feeds.tick() or not feeds.readers)

@@ -63,7 +63,9 @@ class Driver:
         agent, state = self.agent, self.state
         self.journal.secrets.update(*(m._secrets for m in self.steering.first._with_fallbacks))
         rates = agent.rates(state, self.steering.model)
-        state.run.kept, room = last_share(state, rates), partial(result_limit, state, rates)
+        if state.run.parent or state.run.limits.tokens or state.run.limits.cost:
+            state.run.kept = last_share(state, rates)
+        room = partial(result_limit, state, rates)
         return Calls(self.journal, agent.toolbox, self.deps, room, agent.skip_after_error)
 
     async def _spend(self, action: Ask | Compact) -> None:

@@ -4,13 +4,12 @@ import base64
 import binascii
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any, Literal
 
 from fastapi import HTTPException, Response
 from fastapi.responses import JSONResponse
-from fastapi.sse import KEEPALIVE_COMMENT
 from pydantic import BaseModel, Field
 
 from plainloop.core.text import Json, dumps
@@ -19,7 +18,7 @@ from plainloop.errors import StoreError, UsageError
 from plainloop.runtime.program import Program
 from plainloop.server.gate import Admitted, api
 from plainloop.server.refusals import error_body
-from plainloop.server.runs import STREAMED, RequestKey, event_stream
+from plainloop.server.runs import STREAMED, EventStream, RequestKey
 from plainloop.service.quota import over_quota
 from plainloop.service.streams import Stream
 
@@ -88,7 +87,7 @@ async def complete(
     )
     if body.stream:
         usage = bool((body.stream_options or {}).get("include_usage"))
-        return event_stream(_chunks(stream, _Words(program), head, usage))
+        return EventStream(_chunks(stream, _Words(program), head, usage))
     ends = []
     with suppress(StoreError):
         async with aclosing(stream.batches()) as batches:
@@ -169,7 +168,7 @@ class _Words:
         return new
 
 
-async def _chunks(stream: Stream, words: _Words, head: Json, usage: bool) -> AsyncIterator[bytes]:
+async def _chunks(stream: Stream, words: _Words, head: Json, usage: bool) -> AsyncGenerator[bytes]:
     def chunk(delta: Json | None, finish: str | None = None, **more: Any) -> bytes:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
         return _data({**head, "object": "chat.completion.chunk", "choices": choices, **more})
@@ -186,7 +185,7 @@ async def _chunks(stream: Stream, words: _Words, head: Json, usage: bool) -> Asy
                 if text := "".join(map(words.hear, batch)):
                     yield chunk({"content": text})
                 elif not batch:
-                    yield KEEPALIVE_COMMENT
+                    yield b""
     if not result:
         yield _data(error_body(503, _CUT_OFF.format(head["id"])))
         return

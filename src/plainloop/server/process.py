@@ -108,7 +108,7 @@ async def _serve(
         fields["url"] = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     # Collections would otherwise go through all that is loaded, and every live run, many times.
     gc.freeze()
-    gc.set_threshold(50_000, 20)
+    gc.set_threshold(100_000, 20)
     log.info("started", extra={"fields": fields})
     await told.wait()
     log.info("draining")

@@ -1,13 +1,14 @@
 """Routes for runs, their events and their approvals."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from typing import Annotated, Any
 
-from fastapi import Header, Response
+from fastapi import Header, Request, Response
 from fastapi.responses import JSONResponse
-from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse
+from fastapi.sse import KEEPALIVE_COMMENT
 from pydantic_core import to_json
+from starlette.types import Receive, Scope, Send
 
 from plainloop.core.text import Json
 from plainloop.core.values import Event
@@ -61,9 +62,25 @@ def _encoded(event: Event) -> bytes:
     return b"%sevent: %s\ndata: %s\n\n" % (id, event.type.encode(), data)
 
 
-def event_stream(chunks: AsyncIterator[bytes]) -> Response:
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return EventSourceResponse(chunks, headers=headers)
+class EventStream(Response):
+    """Starlette's own costs a task group. This looks for its client when it has nothing to send."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, chunks: AsyncGenerator[bytes]) -> None:
+        self._chunks, self.status_code, self.background = chunks, 200, None
+        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        with suppress(OSError):  # which is how some servers say that the client has gone
+            async with aclosing(self._chunks) as chunks:
+                async for chunk in chunks:
+                    if not chunk and await Request(scope, receive).is_disconnected():
+                        return
+                    body = chunk or KEEPALIVE_COMMENT
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
+            await send({"type": "http.response.body"})
 
 
 @router.post("/runs", status_code=202, response_model=Accepted)
@@ -86,12 +103,12 @@ async def events(
     runs = request.service.runs
     stream = Stream(runs, await runs.job(id, request.caller.sees), last_event_id)
 
-    async def chunks() -> AsyncIterator[bytes]:
+    async def chunks() -> AsyncGenerator[bytes]:
         async with aclosing(stream.batches()) as batches:
             async for batch in batches:
-                yield b"".join(map(_encoded, batch)) or KEEPALIVE_COMMENT
+                yield b"".join(map(_encoded, batch))
 
-    return event_stream(chunks())
+    return EventStream(chunks())
 
 
 @router.get("/runs/{id}", response_model=Run)

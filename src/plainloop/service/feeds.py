@@ -15,7 +15,7 @@ from plainloop.core.values import Event
 
 KEPT = 1000  # events of one run
 GAP = Event("gap", None, None, None)
-_GATHER = 0.05  # seconds, so that events which come close together are sent together
+_GATHER = 0.1  # seconds, so that events which come close together are sent together
 _FORGET_AFTER = 60  # seconds of silence, from a worker that may have died
 
 
@@ -23,6 +23,7 @@ class Feed:
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=KEPT)
         self.count = self.readers = 0
+        self.due = False
         self.stored = 0, True  # the journal's last record, and whether the run goes on
         self.heard = time.monotonic()
         self._waiting: list[asyncio.Future[bool]] = []
@@ -31,6 +32,10 @@ class Feed:
         new = self.count - position
         latest = list(itertools.islice(reversed(self.events), new))[::-1]
         return latest if new == len(latest) else [GAP, *latest]
+
+    def send(self) -> None:
+        self.due = False
+        self.wake()
 
     def wake(self, news: bool = True) -> None:
         while self._waiting:
@@ -46,7 +51,6 @@ class Feed:
 class Feeds:
     def __init__(self) -> None:
         self._feeds: dict[str, Feed] = {}
-        self._due: set[Feed] = set()
         self.readers, self.closed = 0, False
 
     def publish(self, job: str, event: Event) -> None:
@@ -56,14 +60,9 @@ class Feeds:
         if event.type == "end":  # a later reader may be reading a resumption
             del self._feeds[job]
             feed.wake()
-        elif feed.readers:
-            if not self._due:
-                asyncio.get_running_loop().call_later(_GATHER, self._wake_due)
-            self._due.add(feed)
-
-    def _wake_due(self) -> None:
-        while self._due:
-            self._due.pop().wake()
+        elif feed.readers and not feed.due:
+            feed.due = True
+            asyncio.get_running_loop().call_later(_GATHER, feed.send)
 
     def report(self, job: str, stored: tuple[int, bool]) -> None:
         """What a run in another process has got to."""

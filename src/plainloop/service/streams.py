@@ -20,7 +20,7 @@ class Stream:
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """An empty one only shows that the connection is alive."""
-        feeds, position = self._runs.feeds, 0
+        feeds, position, idle = self._runs.feeds, 0, False
         with feeds.reading(self._job.id) as feed:
             look = not (feed.count and self._job.is_active)
             while True:
@@ -38,13 +38,14 @@ class Stream:
                         return
                     if position == feed.count:  # or the feed has the same, with its text
                         look = False
-                        yield list(self._stored(records))
+                        if (batch := list(self._stored(records))) or idle:
+                            yield batch
                 elif feeds.closed:
                     return
                 else:
-                    look = not await feed.news()
+                    idle = not await feed.news()
                     (seq, active), feed_had = feed.stored, position < feed.count
-                    look = not feed_had and (look or seq > self._after or not active)
+                    look = not feed_had and (idle or seq > self._after or not active)
 
     async def _live(self, news: list[Event]) -> list[Event]:
         batch = list[Event]()

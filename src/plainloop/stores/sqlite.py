@@ -12,7 +12,7 @@ from plainloop.stores.sqlite_file import SQLiteFile
 from plainloop.stores.store import HELD, Store, columns, lost
 
 # Each commit rewrites whole pages of the log, so after this many it is worth emptying.
-_TIDY_AFTER = 500
+_TIDY_AFTER = 250
 _MATCH = "SELECT rowid FROM memory_terms WHERE memory_terms MATCH ?"
 
 
