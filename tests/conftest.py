@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,11 @@ from support.server import SPECS, Provider, Weather
 
 MODELS = os.environ.get("PLAINLOOP_MODELS") or str(user_cache_path("plainloop") / "models")
 PLAINLOOP = str(Path(sys.executable).with_name("plainloop"))
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
