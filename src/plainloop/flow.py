@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
-from plainloop.core.values import Limits
+from plainloop.core.values import Limits, check_limits
 from plainloop.errors import UsageError
 from plainloop.runnable import Runnable
 from plainloop.runtime import steps
@@ -118,8 +118,7 @@ class Flow(Runnable[Any, T]):
         by_name = any(p.kind is p.KEYWORD_ONLY for p in needed)
         if not inspect.iscoroutinefunction(function) or not given or len(needed) > 2 or by_name:
             raise UsageError("A flow is an async function of the Steps and at most one input.")
-        if not isinstance(limits, Limits):
-            raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
+        check_limits(limits)
         second = [p for p in list(given.values())[1:2] if p.kind < p.KEYWORD_ONLY]
         inputs = [annotation(function, p.annotation) if input is None else input for p in second]
 

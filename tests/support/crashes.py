@@ -118,4 +118,4 @@ def take_out(fault, replace):
     elif fault == "result lost":
         replace(SQLiteStore, "append", late)
     elif fault == "invalid request":
-        replace(turns, "closing", lambda *_: [])
+        replace(turns, "replacing", lambda *_: [])

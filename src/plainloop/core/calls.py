@@ -66,6 +66,10 @@ def closing(run: Run, reason: str, detail: str) -> list[tuple[str, Json]]:
     return records
 
 
+def replacing(run: Run) -> list[tuple[str, Json]]:
+    return closing(run, "replaced", "A new message took the run's place.")
+
+
 def _abandon(run: Run) -> list[tuple[str, Json]]:
     place = {"in": list(run.path)} if run.path else {}
     return [("result", abandoned(call) | place) for call in run.open_calls]

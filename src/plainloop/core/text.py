@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
@@ -64,6 +65,13 @@ def unfenced(text: str) -> str:
     text = text.strip()
     fence = None if text.startswith(("{", "[", '"')) else _FENCE.search(text)
     return fence[1].strip() if fence else text
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    """The longest go first, since one may hold another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "[redacted]")
+    return text
 
 
 def shorten(text: str, limit: int) -> str:

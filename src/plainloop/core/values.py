@@ -36,6 +36,11 @@ class Limits:
                 check_positive(f"The {name} limit", value)
 
 
+def check_limits(limits: object) -> None:
+    if not isinstance(limits, Limits):
+        raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
+
+
 @dataclass(frozen=True)
 class Usage:
     """`input_tokens` includes the cached ones. `cost` is in USD, and None when unknown."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from plainloop.core.budget import Rates
 from plainloop.core.events import Settings
-from plainloop.core.text import Json, clean, clean_text, dumps, shorten
+from plainloop.core.text import Json, clean, clean_text, dumps, redacted, shorten
 from plainloop.core.values import check_positive
 from plainloop.errors import ModelError, UsageError
 from plainloop.providers import prices
@@ -60,7 +60,7 @@ class Model:
         self._given_key, self._headers = api_key, dict(headers or {})
         if not all(f"{name}{value}".isprintable() for name, value in self._headers.items()):
             raise UsageError("A header has a line break or another control character. Remove it.")
-        self._secrets: list[str] = []
+        self._secrets: set[str] = set()
         self._targets: dict[object, tuple[str, dict[str, str]]] = {}
         self._add_secrets(self._key(), *_credentials(self._url, self._headers))
 
@@ -137,13 +137,10 @@ class Model:
 
     def _add_secrets(self, *found: str) -> None:
         # Shorter ones are placeholders such as "none", and would match ordinary words.
-        known = {*self._secrets, *(secret for secret in found if len(secret) >= 8)}
-        self._secrets = sorted(known, key=len, reverse=True)
+        self._secrets = self._secrets | {secret for secret in found if len(secret) >= 8}
 
     def _redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        return redacted(text, self._secrets)
 
     def _key(self) -> str:
         given = self._given_key

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from plainloop.core import prompts
-from plainloop.core.calls import closing
+from plainloop.core.calls import replacing
 from plainloop.core.run import Run
 from plainloop.core.text import Json
 from plainloop.errors import UsageError
@@ -112,7 +112,7 @@ async def _open(
     except UsageError as error:
         raise Failure(str(error)) from None
     for earlier in journal.state.runs[-1:]:
-        for record in closing(earlier, "replaced", "A new message took the run's place."):
+        for record in replacing(earlier):
             await journal.append(*record)
     journal.add("start", {**start, "limits": limits, "own": False, "call": holder.id})
     return True

@@ -11,7 +11,7 @@ from typing import Any
 
 from plainloop.core.events import CallState, Record
 from plainloop.core.state import apply, fold
-from plainloop.core.text import Json, clean, clean_text, shorten
+from plainloop.core.text import Json, clean, clean_text, redacted, shorten
 from plainloop.core.values import Event
 from plainloop.errors import SessionBusy, StoreError, UsageError
 from plainloop.runtime.meter import Meter
@@ -49,10 +49,10 @@ class Journal:
         child._above = [*self._above, (self, holder)]
         return child
 
-    async def append(self, kind: str, data: Json, *, sync: bool = False) -> None:
+    async def append(self, kind: str, data: Json) -> None:
         """Add a record, and return once it and all before it are stored."""
         self.add(kind, data)
-        await self.writer.commit(sync=sync)
+        await self.writer.commit()
 
     def add(self, kind: str, data: Json) -> None:
         """Add a record that nothing outside acts on. It is stored as the Writer says."""
@@ -73,9 +73,7 @@ class Journal:
             self.emit(Event(kind, seq, self.name, data))
 
     def redact(self, text: str) -> str:
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            text = text.replace(secret, "[redacted]")
-        return text
+        return redacted(text, self.secrets)
 
     async def warn(self, kind: str, text: str) -> None:
         """Each kind is given once in a run."""

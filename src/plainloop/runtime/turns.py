@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plainloop.core.calls import closing, public_calls, public_pending
+from plainloop.core.calls import public_calls, public_pending, replacing
 from plainloop.core.run import Run
 from plainloop.core.text import Json, clean
-from plainloop.core.values import Event, Limits, Result
+from plainloop.core.values import Event, Limits, Result, check_limits
 from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.runtime import inbox
 from plainloop.runtime.cancelling import record_cancel, until_cancelled
@@ -69,7 +69,7 @@ class Turn:
         for last in journal.state.runs[-1:]:
             self._listen_to(journal)  # so that the caller sees what its message voided
             await inbox.record_decisions(journal)
-            for record in closing(last, "replaced", "A new message took the run's place."):
+            for record in replacing(last):
                 await journal.append(*record)
         return await self._drive(journal, "start", start)
 
@@ -150,8 +150,7 @@ class Turn:
         """Limits that were given for a run stay with it. Otherwise it follows the agent's."""
         own = self.limits or (resumed.limits if resumed and resumed.own_limits else None)
         limits = own or self.agent.limits
-        if not isinstance(limits, Limits):
-            raise UsageError(f"limits must be a Limits, as in Limits(steps=10), not {limits!r}.")
+        check_limits(limits)
         for member in family(self.agent) if limits.cost else ():
             member.check_prices()  # before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
