@@ -9,7 +9,17 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from plainloop.cli import chat, inspecting, keys, mcp_server, memory, running, serving, tools
+from plainloop.cli import (
+    chat,
+    evaluating,
+    inspecting,
+    keys,
+    mcp_server,
+    memory,
+    running,
+    serving,
+    tools,
+)
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
 from plainloop.errors import PlainloopError, UsageError
@@ -27,7 +37,7 @@ def _app() -> App:
         *(running.run, chat.chat, running.resume, running.cancel),
         *(inspecting.pending, running.approve, running.deny),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
-        *(inspecting.export, inspecting.import_, tools.tools, mcp_server.mcp),
+        *(inspecting.export, inspecting.import_, evaluating.eval_, tools.tools, mcp_server.mcp),
         *(serving.serve, serving.worker),
     ]
     for order, command in enumerate(commands):

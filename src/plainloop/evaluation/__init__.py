@@ -1,0 +1,1 @@
+"""Testing an agent on cases whose answers can be checked."""
