@@ -1,72 +1,47 @@
-"""One measurement, in a process of its own: client.py URL STORE KIND STEPS RUNS.
+"""One measurement, in a process of its own: client.py URL STORE RUNNER STEPS RUNS [at-once].
 
-Prints the CPU seconds up to the first answer, and then those of a step in the later runs.
+Prints the CPU seconds and the peak MB up to the first answer. Then, for the runs after it, the CPU
+seconds of a step and the seconds that they took by the clock.
 """
 
 import asyncio
-import json
+import resource
 import sys
 import time
 
-
-def fetch(page: int) -> str:
-    """Read one page."""
-    return f"{page:>1024}"
+import runners
 
 
-def plainloop_runner(url, store, read_only):
-    from plainloop import Agent, Limits, Model, tool
-
-    model = Model("openai-chat:gpt-6-luna", base_url=url)  # a priced model, so each step is priced
-    agent = Agent(
-        model, tools=[tool(fetch, read_only=read_only)], store=store, limits=Limits(steps=None)
-    )
-
-    async def run(task):
-        return (await agent.run(task)).output
-
-    return run
+def peak_megabytes(process="self"):
+    """Not ru_maxrss, which starts from the parent's."""
+    with open(f"/proc/{process}/status") as status:
+        return int(status.read().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def bare_runner(http, url):
-    """The least that does the job: no journal, no checks, no timeouts."""
-
-    async def run(task):
-        messages = [{"role": "user", "content": task}]
-        while True:
-            async with http.post(
-                f"{url}/chat/completions", json={"messages": messages}
-            ) as response:
-                event = (await response.text()).partition("\n")[0]
-            reply = json.loads(event.removeprefix("data:"))["choices"][0]["delta"]
-            if "tool_calls" not in reply:
-                return reply["content"]
-            messages.append({"role": "assistant", **reply})
-            for call in reply["tool_calls"]:
-                result = fetch(**json.loads(call["function"]["arguments"]))
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-
-    return run
+def allow_many_connections():
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 
 
-async def measure(run, steps, runs):
-    assert await run("steps=2") == "Read 1 pages."
-    first = time.process_time()
-    for _ in range(runs):
-        assert await run(f"steps={steps}") == f"Read {steps - 1} pages."
-    print(first, (time.process_time() - first) / (steps * runs))
+async def checked(run, steps, pace=""):
+    answer = await run(f"steps={steps} whole {pace}")
+    assert answer == f"Read {steps - 1} pages.", answer
 
 
-async def main(url, store, kind, steps, runs):
-    if kind != "bare":
-        return await measure(
-            plainloop_runner(url, store, kind == "read-only"), int(steps), int(runs)
-        )
-    import aiohttp
-
-    async with aiohttp.ClientSession() as http:
-        await measure(bare_runner(http, url), int(steps), int(runs))
+async def main(url, store, runner, steps, runs, at_once=None):
+    run, steps, runs = getattr(runners, runner)(url, store), int(steps), int(runs)
+    await checked(run, 2)
+    first, memory, began = time.process_time(), peak_megabytes(), time.perf_counter()
+    if at_once:
+        await asyncio.gather(*(checked(run, steps, "slowly") for _ in range(runs)))
+    else:
+        for _ in range(runs):
+            await checked(run, steps)
+    cpu = (time.process_time() - first) / (steps * runs)
+    print(first, memory, cpu, time.perf_counter() - began)
+    if hasattr(run, "close"):
+        await run.close()
 
 
 if __name__ == "__main__":
+    allow_many_connections()
     asyncio.run(main(*sys.argv[1:]))

@@ -2,7 +2,7 @@
 
 import os
 
-from client import fetch
+from runners import fetch
 
 from plainloop import Agent, Model, tool
 

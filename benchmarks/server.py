@@ -2,6 +2,7 @@
 
 Asked "check" as well, it then reads back the result of step 3, and answers with what it found.
 Asked "children=N", it delegates N tasks at once. Asked "slowly", it takes 500 ms for each reply.
+Asked "whole", it answers with the number of 1 KB results that its last request really held.
 """
 
 import asyncio
@@ -34,6 +35,9 @@ def reply(body):
     made = int(latest[1]) + 1 if latest else 0
     if made + 1 < steps:
         return use(made, "fetch", page=made)
+    if b" whole" in body[:5000]:
+        results = [m["content"] for m in json.loads(body)["messages"] if m["role"] == "tool"]
+        made = sum(result == f"{page:>1024}" for page, result in enumerate(results))
     if b"check" not in body[:5000]:
         return {"content": f"Read {made} pages."}, "stop"
     if made + 1 == steps:
@@ -52,8 +56,14 @@ async def complete(request):
     if b"slowly" in body[:5000] and b"children=" not in body[:5000]:
         await asyncio.sleep(0.5)
     delta, reason = reply(body)
-    usage = {"prompt_tokens": count_tokens(body), "completion_tokens": 20}
-    chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": reason}], "usage": usage})
+    tokens = count_tokens(body)
+    usage = {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20}
+    about = {"id": "reply", "created": 1, "model": "gpt-6-luna", "usage": usage}
+    if b'"stream":true' not in body[:100]:
+        choice = {"index": 0, "message": {"role": "assistant", **delta}, "finish_reason": reason}
+        return web.json_response({**about, "object": "chat.completion", "choices": [choice]})
+    choice = {"index": 0, "delta": delta, "finish_reason": reason}
+    chunk = json.dumps({**about, "object": "chat.completion.chunk", "choices": [choice]})
     return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
 

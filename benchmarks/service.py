@@ -7,7 +7,6 @@ time, its peak memory in MB, and the CPU seconds of a bare loop that makes the s
 import asyncio
 import json
 import os
-import resource
 import socket
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from pathlib import Path
 
 import aiohttp
 import psutil
+import runners
 import uvloop
-from client import bare_runner
+from client import allow_many_connections, peak_megabytes
 
 from plainloop.server import Keys
 
@@ -54,14 +54,14 @@ async def measure(port, key, service, count):
 
 
 async def bare(url, count):
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        run, began = bare_runner(http, url), time.process_time()
-        await asyncio.gather(*(run(f"steps={STEPS} slowly") for _ in range(500)))
-        return (time.process_time() - began) * count / 500
+    run, began = runners.bare(url, None), time.process_time()
+    await asyncio.gather(*(run(f"steps={STEPS} slowly") for _ in range(500)))
+    await run.close()
+    return (time.process_time() - began) * count / 500
 
 
 def main(url, store, count):
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    allow_many_connections()
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     key, agent = Keys(store).create("bench"), Path(__file__).with_name("served.py")
@@ -70,14 +70,10 @@ def main(url, store, count):
     with psutil.Popen([*command, "--port", str(port)], **options) as service:
         try:
             figures = uvloop.run(measure(port, key, service, int(count)))
-            status = Path(f"/proc/{service.pid}/status").read_text()
+            memory = peak_megabytes(service.pid)
         finally:
             service.terminate()
-    print(
-        *figures,
-        int(status.partition("VmHWM:")[2].split()[0]) / 1024,
-        uvloop.run(bare(url, int(count))),
-    )
+    print(*figures, memory, uvloop.run(bare(url, int(count))))
 
 
 if __name__ == "__main__":

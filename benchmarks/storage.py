@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from client import fetch
+from runners import fetch
 
 from plainloop import Agent, Limits, Model, tool
 
