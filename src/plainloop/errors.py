@@ -47,3 +47,8 @@ class ModelError(PlainloopError):
         self.retryable = kind in ("rate_limit", "server", "connection", "timeout")
         self.retry_after: float | None = None
         self.result: Any = None
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """The message for a missing extra. plainloop is not on PyPI, so it is installed from source."""
+    return f"{what} needs an extra. Run pip install '.[{extra}]' in plainloop's source folder."

@@ -9,7 +9,7 @@ from plainloop.cli.approvals import how_to_decide, show_pending
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import as_json
 from plainloop.core.values import Result
-from plainloop.errors import ModelError, PlainloopError, UsageError
+from plainloop.errors import ModelError, PlainloopError, UsageError, needs_extra
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import new_id
@@ -27,7 +27,7 @@ def mcp(
         description: What the client's model is told that the agent is for.
     """
     if not importlib.util.find_spec("mcp"):
-        raise UsageError("MCP needs an extra: pip install 'plainloop[mcp]'")
+        raise UsageError(needs_extra("MCP", "mcp"))
     if port is not None and not 0 < port < 2**16:
         raise UsageError("--port is a number from 1 to 65535.")
     from mcp.server import MCPServer

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from plainloop.core.text import clean_text, dumps
-from plainloop.errors import ModelError, UsageError
+from plainloop.errors import ModelError, UsageError, needs_extra
 from plainloop.providers.model import Model
 from plainloop.providers.transport import exchange
 from plainloop.providers.wire import Parser
@@ -34,9 +34,7 @@ class Embedder:
         if not self._local and settings.name == self._model._preset.default_model:
             raise UsageError("Name an embedding model, as in openai:text-embedding-3-small.")
         if not importlib.util.find_spec("fastembed" if self._local else "numpy"):
-            raise UsageError(
-                "Search by meaning needs an extra: pip install 'plainloop[embeddings]'"
-            )
+            raise UsageError(needs_extra("Search by meaning", "embeddings"))
 
     async def embed(self, texts: list[str]) -> "NDArray[float32]":
         """One row of length 1 for each text."""

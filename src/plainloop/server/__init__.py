@@ -2,10 +2,10 @@
 
 import importlib.util
 
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, needs_extra
 
 if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
-    raise UsageError("The service needs an extra: pip install 'plainloop[server]'")
+    raise UsageError(needs_extra("The service", "server"))
 
 from plainloop.server.app import create_app
 from plainloop.service.accounts import Key, Keys

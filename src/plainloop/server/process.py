@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 
 import uvicorn
 
-from plainloop.errors import PlainloopError, UsageError
+from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.server.app import app_for
 from plainloop.service.accounts import first_key
 from plainloop.service.service import Service
@@ -131,7 +131,7 @@ def _export_spans() -> None:
     if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
         return
     if not all(importlib.util.find_spec(f"opentelemetry.{name}") for name in ("sdk", "exporter")):
-        raise UsageError("Exporting spans needs an extra: pip install 'plainloop[otel]'")
+        raise UsageError(needs_extra("Exporting spans", "otel"))
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider

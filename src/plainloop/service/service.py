@@ -12,7 +12,7 @@ from typing import Any
 from plainloop.connections import pool
 from plainloop.core.state import State
 from plainloop.core.values import Event
-from plainloop.errors import PlainloopError, UsageError
+from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.providers.model import Model
 from plainloop.runnable import AnyRunnable, Runnable, own_store
 from plainloop.runtime.agents import AgentProgram
@@ -137,7 +137,7 @@ class Service:
 
 def _check_queue(url: str) -> None:
     if not importlib.util.find_spec("docket"):
-        raise UsageError("A queue needs an extra: pip install 'plainloop[cluster]'")
+        raise UsageError(needs_extra("A queue", "cluster"))
     from redis.asyncio.connection import parse_url
 
     try:

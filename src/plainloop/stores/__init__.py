@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, needs_extra
 from plainloop.stores.base import is_url
 from plainloop.stores.sqlite import SQLiteStore
 from plainloop.stores.store import Store
@@ -16,7 +16,7 @@ def open_store(location: str | os.PathLike[str] | None) -> Store:
         return SQLiteStore(None)
     if is_url(path):
         if not importlib.util.find_spec("asyncpg"):
-            raise UsageError("PostgreSQL needs an extra: pip install 'plainloop[cluster]'")
+            raise UsageError(needs_extra("PostgreSQL", "cluster"))
         from plainloop.stores.postgres import PostgresStore
 
         return PostgresStore(path)

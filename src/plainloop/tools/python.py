@@ -11,7 +11,7 @@ from plainloop.core.events import Content
 from plainloop.core.state import State
 from plainloop.core.text import dumps
 from plainloop.core.values import check_positive
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, needs_extra
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.scope import Toolkit, scope
 from plainloop.tool import Tool, built_in
@@ -39,7 +39,7 @@ class Python(Toolkit):
         check_positive("seconds", seconds)
         check_positive("memory", memory)
         if not importlib.util.find_spec("pydantic_monty"):
-            raise UsageError("Running code needs an extra: pip install 'plainloop[code]'")
+            raise UsageError(needs_extra("Running code", "code"))
         self._seconds, self._memory = seconds, int(memory * 2**20)
         self._timeout = 2 * seconds + _WITH_CALLS
         # Idempotent, because a call that the code has finished is never made again.

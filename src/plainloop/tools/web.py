@@ -10,7 +10,7 @@ from typing import Any
 from plainloop.connections import pool, proxy_for
 from plainloop.core.text import dumps, shorten
 from plainloop.core.values import check_positive
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, needs_extra
 from plainloop.runtime.invoke import Failure, on_thread
 from plainloop.runtime.scope import Toolkit
 from plainloop.tool import built_in
@@ -89,7 +89,7 @@ def _trimmed(result: Mapping[str, Any]) -> dict[str, str]:
 
 def _ddgs(query: str) -> list[dict[str, Any]]:
     if not importlib.util.find_spec("ddgs"):
-        raise Failure("Web search needs an extra: pip install 'plainloop[search]'")
+        raise Failure(needs_extra("Web search", "search"))
     from ddgs import DDGS
 
     return list(DDGS().text(query, max_results=RESULTS))

@@ -9,7 +9,7 @@ import sys
 import threading
 from importlib.util import find_spec
 
-from plainloop.errors import ModelError
+from plainloop.errors import ModelError, needs_extra
 
 _lock = threading.Lock()
 _servers: dict[tuple[str, int], "_Server"] = {}
@@ -57,8 +57,7 @@ async def serve(source: str, window: int) -> tuple[str, str]:
         if not server or server.process.poll() is not None:
             if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
                 raise ModelError(
-                    "The local model is not installed. Run pip install '.[local]' in plainloop's "
-                    "source folder, or set a provider's API key.",
+                    needs_extra("The local model", "local") + " Or set a provider's API key.",
                     "request",
                 )
             server = _servers[source, window] = _Server(source, window)

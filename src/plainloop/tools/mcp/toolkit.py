@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from plainloop.core.events import Content
-from plainloop.errors import PlainloopError, UsageError
+from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.runtime.blocking import block_on, in_background
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.scope import Offer, Toolkit
@@ -52,7 +52,7 @@ class MCP(Toolkit):
         timeout: float | None = 120,
     ) -> None:
         if not importlib.util.find_spec("mcp"):
-            raise UsageError("MCP needs an extra: pip install 'plainloop[mcp]'")
+            raise UsageError(needs_extra("MCP", "mcp"))
         for key, value in {**(env or {}), **(headers or {})}.items():
             if not isinstance(value, str):
                 raise UsageError(f"The value of {key} must be text, not {type(value).__name__}.")
