@@ -4,7 +4,7 @@ import builtins
 import os
 import warnings
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from plainloop.core.events import Record
 from plainloop.core.state import fold
@@ -19,9 +19,8 @@ from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names, erase, new_id, read
 from plainloop.runtime.program import Program
-from plainloop.stores import open_store
 from plainloop.stores.base import Row
-from plainloop.stores.store import Store
+from plainloop.stores.handle import Handle
 
 
 class _Agent(Protocol):
@@ -45,20 +44,11 @@ def info(row: Row) -> SessionInfo:
     return SessionInfo(row.session, row.user or None, row.agent, row.status, row.updated, row.title)
 
 
-class Sessions:
+class Sessions(Handle):
     """The sessions in a store, or as `agent.sessions`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
     """
-
-    def __init__(self, store: str | os.PathLike[str]) -> None:
-        self._store = open_store(store)
-
-    @classmethod
-    def _of(cls, store: Store) -> Self:
-        sessions = cls.__new__(cls)
-        sessions._store = store
-        return sessions
 
     def list(self, *, user: str | None = None) -> builtins.list[SessionInfo]:
         """The latest first. With no user, everyone's."""

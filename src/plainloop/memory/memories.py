@@ -1,40 +1,28 @@
 """Memories: what agents remember in a store, for a person or a program to look after."""
 
 import builtins
-import os
 from datetime import date
-from typing import Self
 
 from plainloop.core.values import Fact, check_positive
 from plainloop.memory import profiles
 from plainloop.memory.shelf import Shelf
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
-from plainloop.stores import open_store
-from plainloop.stores.store import Store
+from plainloop.stores.handle import Handle
 
 
-class Memories:
+class Memories(Handle):
     """The memories in a store, or as `agent.memories`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
     """
-
-    def __init__(self, store: str | os.PathLike[str]) -> None:
-        self._store = open_store(store).memories
-
-    @classmethod
-    def _of(cls, store: Store) -> Self:
-        memories = cls.__new__(cls)
-        memories._store = store.memories
-        return memories
 
     def list(
         self, *, user: str | None = None, slot: str | None = None, superseded: bool = False
     ) -> builtins.list[Fact]:
         """The latest first. With no user, everyone's; with no slot, facts and every slot."""
         check_names(user=user, slot=slot)
-        return block_on(self._store.latest(user, slot, replaced=superseded))
+        return block_on(self._store.memories.latest(user, slot, replaced=superseded))
 
     def search(
         self, query: str, *, user: str | None = None, slot: str = "", limit: int = 10
@@ -62,7 +50,7 @@ class Memories:
 
     def _shelf(self, user: str | None) -> Shelf:
         check_names(user=user)
-        return Shelf(self._store, user or "")
+        return Shelf(self._store.memories, user or "")
 
 
 def described(fact: Fact) -> str:

@@ -2,18 +2,17 @@
 
 import builtins
 import hashlib
-import os
 import secrets
 from dataclasses import dataclass
-from typing import Self, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.service.errors import OverLimit
-from plainloop.stores import open_store
 from plainloop.stores.base import Query
+from plainloop.stores.handle import Handle
 from plainloop.stores.store import Store
 
 MAX_NAME = 200  # characters in a user's name or a session's id, which an index has to hold
@@ -47,17 +46,8 @@ class Key:
         return None if self.operator else self.user
 
 
-class Keys:
+class Keys(Handle):
     """The service's keys in a store. Every method blocks."""
-
-    def __init__(self, store: str | os.PathLike[str]) -> None:
-        self._store = open_store(store)
-
-    @classmethod
-    def _of(cls, store: Store) -> Self:
-        keys = cls.__new__(cls)
-        keys._store = store
-        return keys
 
     def create(self, user: str, *, operator: bool = False, **limits: Unpack[UserLimits]) -> str:
         """A new bearer key, which cannot be shown again. The limits are the user's."""
