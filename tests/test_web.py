@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import re
 
 import pytest
 from aiohttp import web
@@ -225,3 +226,31 @@ def test_a_search_that_failed_is_not_one_with_no_results(answer, words):
     with Server(handle) as server:
         found = ran(Web(search=server.url), "search_web", query="a")
     assert found.status == "error" and words in found.result
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<ol><li>a<ul><li>b</li><li><b>c</b></li></ul></li><li><p>d</p><p>e</p></li></ol>f",
+        "<table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td><p>2</p></td></tr></table>c",
+        "<table><caption>t</caption><thead><tr><th>a</th></tr></thead>"
+        "<tbody><tr><td>1</td></tr><tr><td>2</td></tr></tbody></table>",
+        "<table><tr><td><table><tr><td>a</td><td>b</td></tr></table></td><td>c</td></tr></table>",
+        "<dl><dt>a</dt><dd>b</dd><dt>c</dt><dd>d</dd></dl>",
+        "<p>a</p><h2>b</h2><p>c</p><ul><li>d</li></ul><p>e</p><pre> f</pre><p>g</p><hr>",
+        "<ul><li>a<template><li>unseen</li></template></li><li>b</li></ul>",
+        "<h1>Title</h1>" + "<p>a <i>b</i></p>" * 1000,
+    ],
+    ids=["lists", "table", "row groups", "nested", "terms", "blocks", "template", "long"],
+)
+def test_end_tags_that_html_lets_a_page_leave_out_make_no_difference(html):
+    short = re.sub("</(li|p|dt|dd|td|th|tr|thead|tbody|caption)>", "", html)
+    page = fetched(short.encode(), "text/html")
+    assert page == fetched(html.encode(), "text/html") and "unseen" not in page
+
+
+def test_a_list_in_a_list_and_a_table_keep_their_shape():
+    html = b"<ol><li>a<ul><li>b<li>c</ul><li>d</ol><table><tr><th>x<th>y<tr><td>1<td>2</table>"
+    assert fetched(html, "text/html") == (
+        "1. a\n   * b\n   * c\n2. d\n\n| x | y |\n| --- | --- |\n| 1 | 2 |"
+    )
