@@ -335,3 +335,31 @@ def test_an_http_server_s_refusal_has_its_status(status):
     with Server(refuse) as site, MCP(site.url) as server:  # noqa: SIM117
         with pytest.raises(PlainloopError, match=f"HTTP {status}"):
             list(server)
+
+
+def test_a_tool_with_an_empty_or_untyped_schema_works():
+    more = [
+        {"name": "empty", "inputSchema": {}},
+        {"name": "null", "inputSchema": None},
+        {"name": "absent"},
+        {"name": "untyped", "inputSchema": {"properties": {"a": {"type": "string"}}}},
+        {"name": "output", "inputSchema": {"type": "object"}, "outputSchema": {}},
+    ]
+    with MCP(ODD, env={"MORE_TOOLS": json.dumps(more)}) as server:
+        calls = [call(tool["name"]) for tool in more] + [call("untyped", a=1)]
+        assert statuses(agent_calling([server], calls).run_sync("Go")) == ["ok"] * 5 + ["error"]
+
+
+def test_a_tool_that_cannot_be_mended_is_left_out_and_the_rest_work():
+    more = [
+        {"name": "array", "inputSchema": {"type": "array"}},
+        {"name": "text", "inputSchema": "none"},
+        {"name": "required", "inputSchema": {"required": True}},
+        {"name": "described", "description": 7},
+        None,
+    ]
+    with MCP(ODD, env={"MORE_TOOLS": json.dumps(more)}) as server:
+        with pytest.warns(UserWarning, match="is left out") as warned:
+            assert len(list(server)) == 9
+        assert len(warned) == len(more) and "'array'" in str(warned[0].message)
+        assert ran(server, "search").status == "ok"

@@ -33,6 +33,7 @@ def answer(method, params):
         first = not params.get("cursor")
         rest = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
         tools = [{"name": name, **rest} for name in (TOOLS[:3] if first else TOOLS[3:])]
+        tools += json.loads(os.environ.get("MORE_TOOLS", "[]")) if first else []
         return {"tools": tools} | ({"nextCursor": "2"} if first else {})
     return result(params["name"], params.get("arguments")) if method == "tools/call" else None
 

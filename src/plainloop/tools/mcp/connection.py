@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from plainloop.core.text import Json, shorten
 from plainloop.runtime.invoke import Failure, describe
 from plainloop.tools.mcp.config import Place
+from plainloop.tools.mcp.listing import mend_listing
 from plainloop.tools.mcp.stdio import MAX_MESSAGE, stdio
 
 START_SECONDS = 60  # a launcher may have to download the server first
@@ -118,7 +119,11 @@ class _Link:
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(0 if self.lost.done() else None) as self._starting:
-                    client = Client(_transport(place, self), validate_tool_results=False)
+                    client = Client(
+                        _transport(place, self),
+                        validate_tool_results=False,
+                        middleware=[mend_listing],
+                    )
                     self.ready.set_result(await stack.enter_async_context(client))
                 await asyncio.shield(self.lost)
         except Exception as error:
