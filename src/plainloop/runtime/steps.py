@@ -16,7 +16,8 @@ from plainloop.runtime.program import Program
 from plainloop.tool import ReadyTool, Tool
 from plainloop.typed.content import is_image, to_content
 from plainloop.typed.parameters import Parameters, is_context, underlying
-from plainloop.typed.stored import Codec, annotation, kind_of, sketch
+from plainloop.typed.sketches import sketch
+from plainloop.typed.stored import Codec, annotation, kind_of
 
 
 @dataclass

@@ -1,24 +1,21 @@
 """A flow's values as text for the journal, and back again."""
 
 import builtins
-import dataclasses
 import inspect
-import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, reduce
 from operator import or_
 from types import SimpleNamespace
 from typing import Any, Self, get_type_hints
 
-from plainloop.core.text import Json, clean_text, dumps
+from plainloop.core.text import Json, clean_text
 from plainloop.typed.content import MAX_TEXT
 from plainloop.typed.parameters import explain, resolve, underlying
 
 _PLAIN = type(None), bool, int, float, str, list, dict
 _NAMED = re.compile(r"(\w+) (.*)", re.DOTALL)
-_SKETCH_DEPTH = 50
 
 
 class Codec:
@@ -134,35 +131,3 @@ def kind_of(value: Any) -> Any:
         return kind
     item = reduce(or_, kinds)
     return kind[(Any, item) if kind is dict else (item, ...) if kind is tuple else item]
-
-
-def _name(value: Any) -> str:
-    return f"<{type(value).__name__}>"
-
-
-def sketch(
-    value: Any, hidden: Any = None, name: Callable[[Any], str] = _name, depth: int = _SKETCH_DEPTH
-) -> Any:
-    """An argument as JSON that is the same in every process. An object is only named."""
-    from pydantic_core import to_jsonable_python
-
-    def inner(value: Any) -> Any:
-        return sketch(value, hidden, name, depth - 1)
-
-    if value is None or type(value) in (bool, int, float, str):
-        infinite = isinstance(value, float) and not math.isfinite(value)
-        return clean_text(str(value)) if infinite or isinstance(value, str) else value
-    if value is hidden or isinstance(value, Iterator) or not depth:
-        return name(value)
-    if isinstance(value, Mapping):
-        return {str(inner(key)): inner(item) for key, item in value.items()}
-    if isinstance(value, Set):
-        return sorted(map(inner, value), key=dumps)
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if hasattr(type(value), "model_dump"):
-        return inner(value.model_dump())
-    if dataclasses.is_dataclass(type(value)):
-        fields: Json = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
-        return inner(fields)
-    return inner(to_jsonable_python(value, fallback=name, bytes_mode="base64"))
