@@ -3,9 +3,11 @@
 import asyncio
 import datetime
 import json
+import math
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
@@ -710,3 +712,98 @@ async def test_the_tree_shows_nothing_as_waiting_once_its_run_is_over(replaced):
     assert job.sessions.tree("s").count("waiting") == 4
     await (job.run(False, session="s") if replaced else job.cancel("s"))
     assert "waiting" not in job.sessions.tree("s")
+
+
+class Chapter(Outline):
+    title: str
+
+
+@dataclass
+class Spot(Point):
+    name: str
+
+
+class Reading(BaseModel):
+    level: float | None = None
+    key: SecretStr | None = None
+
+
+class WideReading(BaseModel, ser_json_inf_nan="constants"):
+    level: float
+
+
+CHAPTER = Chapter(parts=[], title="One")
+
+
+def giving(kind, value):
+    def give() -> kind:
+        return value
+
+    return give
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "cause"),
+    [
+        (float, math.inf, "the number inf"),
+        (float | None, math.nan, "the number nan"),
+        (dict, {"a": [-math.inf]}, "the number -inf"),
+        (Any, [math.inf], "the number inf"),
+        (Reading, Reading(level=math.inf), "the number inf"),
+        (Reading, Reading(key="hunter2"), "asterisks"),
+        (Outline, CHAPTER, "without title"),
+        (dict[str, list[Outline]], {"a": [CHAPTER]}, "without title"),
+        (Point, Spot(1, datetime.date(2026, 1, 2), "Home"), "without name"),
+    ],
+)
+async def test_a_value_that_would_lose_a_part_is_refused(kind, value, cause):
+    @flow(output=kind)
+    async def gives(steps):
+        return value
+
+    @flow
+    async def takes(steps, input: kind): ...
+
+    for job in (one_step(giving(kind, value))[0], gives):
+        result = await job.run("")
+        assert result.status == "failed" and cause in result.detail
+    with pytest.raises(UsageError, match=cause):
+        await takes.run(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        (Outline | Chapter, CHAPTER, CHAPTER),
+        (WideReading, WideReading(level=math.inf), WideReading(level=math.inf)),
+        (Outline, {"parts": ["a"]}, Outline(parts=["a"])),
+        (dict, {"a": CHAPTER}, {"a": {"parts": [], "title": "One"}}),
+    ],
+)
+async def test_a_value_that_keeps_every_part_is_taken(kind, value, expected):
+    single, seen = one_step(giving(kind, value))
+    assert (await approve_all(single, await single.run(""))).status == "done"
+    assert seen[-1] == expected
+
+
+async def test_a_review_refuses_a_number_that_it_would_lose():
+    @flow
+    async def check(steps, wide: bool):
+        return await steps.review("check", Reading(level=math.inf if wide else 1))
+
+    with pytest.raises(UsageError, match="the number inf"):
+        await check.run(True)
+    (pending,) = (await check.run(False, session="s")).pending
+    with pytest.raises(UsageError, match=r"the number inf.*still waits"):
+        await check.resume("s", edit={pending.id: {"value": {"level": "inf"}}})
+
+
+async def test_a_tool_gets_a_subclass_and_infinity_as_they_are_or_not_at_all():
+    @tool
+    def show(outlines: list[Outline], level: float, more: Any = None) -> str:
+        return f"{outlines[0].title} {level}"
+
+    single, seen = one_step(show, [CHAPTER], math.inf)
+    await single.run("")
+    assert seen == ["One inf"]
+    assert "the number nan" in (await one_step(show, [CHAPTER], 1, [math.nan])[0].run("")).detail

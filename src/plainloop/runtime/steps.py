@@ -15,6 +15,7 @@ from plainloop.runtime.children import Delegate, delegate
 from plainloop.runtime.program import Program
 from plainloop.tool import ReadyTool, Tool
 from plainloop.typed.content import is_image, to_content
+from plainloop.typed.losses import Loss, check_kept, has_fields
 from plainloop.typed.parameters import Parameters, is_context, underlying
 from plainloop.typed.sketches import sketch
 from plainloop.typed.stored import Codec, annotation, kind_of
@@ -88,6 +89,8 @@ def of_review(name: str, value: Any) -> Step:
     codec = Codec(kind_of(value))
     try:
         codec.dump(value)
+    except Loss as loss:
+        raise UsageError(f"Review {name!r} cannot store its value: {loss}.") from None
     except ValueError:
         raise UsageError(
             f"Review {name!r} cannot show a {type(value).__name__}. "
@@ -100,7 +103,9 @@ def of_review(name: str, value: Any) -> Step:
             raise ValueError('a review is edited as {"value": ...}.')
         if given == arguments:
             return {"value": value}
-        return {"value": codec.parse(dumps(given["value"]))}
+        edited = codec.parse(dumps(given["value"]))
+        codec.dump(edited)  # so that it is refused while the review still waits
+        return {"value": edited}
 
     parameters = Parameters({"properties": {"value": {}}}, validate, ())
     made = ReadyTool("step", "", parameters, lambda value: value, idempotent=True, approval=True)
@@ -124,14 +129,17 @@ def _keeping(parameters: Parameters, named: Json, arguments: Json) -> Parameters
 
     def validate(given: Json) -> Json:
         unedited = {key: named[key] for key in named if given.get(key) == arguments[key]}
-        return dict(_as_given(unedited, parameters.validate(given)))
+        keywords = dict(_as_given(unedited, parameters.validate(given)))
+        check_kept(unedited, keywords)
+        return keywords
 
     return replace(parameters, validate=validate)
 
 
 def _as_given(given: Any, valid: Any) -> Any:
     """The valid value, with the code's own objects in place of those made from the sketch."""
-    if type(given) is not type(valid) or isinstance(given, str | int | float):
+    is_subclass = has_fields(valid) and isinstance(given, type(valid))
+    if not (type(given) is type(valid) or is_subclass) or isinstance(given, str | int | float):
         return valid
     if type(given) is dict:
         return {key: _as_given(given.get(key), item) for key, item in valid.items()}

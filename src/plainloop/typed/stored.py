@@ -12,6 +12,7 @@ from typing import Any, Self, get_type_hints
 
 from plainloop.core.text import Json, clean_text
 from plainloop.typed.content import MAX_TEXT
+from plainloop.typed.losses import check_kept
 from plainloop.typed.parameters import explain, resolve, underlying
 
 _PLAIN = type(None), bool, int, float, str, list, dict
@@ -34,9 +35,11 @@ class Codec:
             text = self._dump(value)
             restored = self.load(text)
         except Exception as error:
+            check_kept(value, None)  # it names the cause where pydantic would only see a null
             if self.kind is not Any:
                 raise ValueError(f"it does not fit its annotation: {explain(error)}") from None
             text, restored = "", None
+        check_kept(value, restored)
         if self.kind is Any and not (text and restored == value):
             raise ValueError(
                 f"this {type(value).__name__} would not come back from JSON as it is. Annotate "
