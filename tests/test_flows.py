@@ -807,3 +807,20 @@ async def test_a_tool_gets_a_subclass_and_infinity_as_they_are_or_not_at_all():
     await single.run("")
     assert seen == ["One inf"]
     assert "the number nan" in (await one_step(show, [CHAPTER], 1, [math.nan])[0].run("")).detail
+
+
+@pytest.mark.parametrize(
+    ("kind", "default"), [(str, "tea"), (int, 3), (int | None, None), (Any, CHAPTER)]
+)
+async def test_a_flow_that_is_a_step_has_its_default_input(kind, default):
+    got = []
+
+    @flow
+    async def inner(steps, input: kind = default):
+        got.append(input)
+
+    single, _ = one_step(inner)
+    assert (await approve_all(single, await single.run(""))).status == "done"
+    await one_step(inner, input=default)[0].run("")
+    await one_step(inner, "7")[0].run("")
+    assert got == [default, default, "7" if kind in (str, Any) else 7]

@@ -15,6 +15,7 @@ from plainloop.runnable import Runnable
 from plainloop.runtime import steps
 from plainloop.runtime.conductor import Conductor
 from plainloop.runtime.flows import FlowProgram
+from plainloop.runtime.program import Program
 from plainloop.stores import open_store
 from plainloop.typed.context import Context
 from plainloop.typed.stored import Codec, annotation, kind_of
@@ -60,10 +61,7 @@ class Steps:
             if isinstance(target, Runnable):
                 if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
                     raise UsageError(f"Step {name!r} takes one input, require and conversation.")
-                program = target._blueprint
-                if isinstance(program, FlowProgram) and program.input.kind is Any and args:
-                    program = replace(program, input=Codec(kind_of(args[0])))
-                return steps.of_program(name, program, *args, **kwargs)
+                return _of_runnable(name, target._blueprint, *args, **kwargs)
             if inspect.iscoroutine(target):
                 target.close()
             if not callable(target):
@@ -88,6 +86,16 @@ class Steps:
                     return cast(T, target._blueprint.answer(call.result.text))
                 return cast(T, steps.codec_of(target).load(call.result.text))
         return None
+
+
+def _of_runnable(name: str, program: Program, input: Any = ..., **options: Any) -> steps.Step:
+    if not isinstance(program, FlowProgram):
+        return steps.of_program(name, program, "" if input is ... else input, **options)
+    if input is ...:
+        input = program.default_input
+    if program.input.kind is Any:  # with no annotation, the value itself says how it is stored
+        program = replace(program, input=Codec(kind_of(input)))
+    return steps.of_program(name, program, input, **options)
 
 
 class FlowOptions(TypedDict, total=False):
@@ -119,18 +127,23 @@ class Flow(Runnable[Any, T]):
         if not inspect.iscoroutinefunction(function) or not given or len(needed) > 2 or by_name:
             raise UsageError("A flow is an async function of the Steps and at most one input.")
         check_limits(limits)
-        second = [p for p in list(given.values())[1:2] if p.kind < p.KEYWORD_ONLY]
-        inputs = [annotation(function, p.annotation) if input is None else input for p in second]
+        second = next((p for p in list(given.values())[1:2] if p.kind < p.KEYWORD_ONLY), None)
+        input_kind: Any = Any
+        default_input = ""
+        if second:
+            input_kind = annotation(function, second.annotation) if input is None else input
+            default_input = "" if second.default is second.empty else second.default
 
         def code(conductor: Conductor, input: Any) -> Awaitable[T]:
-            return function(Steps(conductor), *[input] * len(inputs))
+            return function(Steps(conductor), input) if second else function(Steps(conductor))
 
         self._blueprint = FlowProgram(
             code,
-            Codec(inputs[0] if inputs else Any, function),
+            Codec(input_kind, function),
             Codec(annotation(function) if output is None else output, function),
             name or getattr(function, "__name__", "flow"),
             limits,
+            default_input,
         )
         self._store = open_store(store)
 

@@ -28,6 +28,7 @@ class FlowProgram:
     output: Codec
     name: str | None
     limits: Limits
+    default_input: Any  # for a step that gives it none
     flags: Json = field(default_factory=dict)
 
     is_flow = True

@@ -42,7 +42,7 @@ class Step:
 def of_program(
     name: str,
     program: Program,
-    input: Any = "",
+    input: Any,
     require: Iterable[str] = (),
     conversation: str | None = None,
 ) -> Step:
