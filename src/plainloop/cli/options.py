@@ -1,7 +1,6 @@
 """The flags that choose a store and an agent, and what they make."""
 
 import copy
-import logging
 import os
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
@@ -11,7 +10,7 @@ from cyclopts import Parameter
 from plainloop.agent import Agent
 from plainloop.cli.agent_file import absolute, load_agent, load_agents
 from plainloop.cli.environment import default_model, default_store
-from plainloop.cli.terminal import say
+from plainloop.cli.terminal import show_logs
 from plainloop.cli.toolkits import FLAGS, toolkits
 from plainloop.core.state import State, fold
 from plainloop.core.text import Json
@@ -105,10 +104,7 @@ class Options(Place):
     """Show each raw request and reply."""
 
     def load(self, default: str | None = None) -> AnyRunnable:
-        logger = logging.getLogger("plainloop")
-        logger.handlers, logger.propagate = [_DebugHandler()], False
-        logger.setLevel(logging.DEBUG if self.debug else logging.WARNING)
-
+        show_logs(debug=self.debug)
         flags, changes = self._flags(), dict[str, Any]()
         if self.model or not self.agent:
             spec = self.model or flags.setdefault("default_model", default or default_model())
@@ -217,11 +213,3 @@ def _built_in(model: Model) -> Agent[Any]:
     from plainloop.tools import calculate, get_current_time, get_weather
 
     return Agent(model, tools=[calculate, get_current_time, get_weather])
-
-
-class _DebugHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.DEBUG:
-            say(self.format(record), "dim")
-        elif record.name != "plainloop":  # a run's own warnings are shown from their events
-            say(record.getMessage(), "yellow")

@@ -1,6 +1,7 @@
 """Writing to the terminal. Whatever a model or a tool wrote stays text there."""
 
 import json
+import logging
 import os
 import re
 import sys
@@ -57,3 +58,17 @@ def set_apart() -> Iterator[None]:
 
 def as_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(jsonable(value), ensure_ascii=False, indent=indent)
+
+
+def show_logs(*, debug: bool) -> None:
+    logger = logging.getLogger("plainloop")
+    logger.handlers, logger.propagate = [_LogHandler()], False
+    logger.setLevel(logging.DEBUG if debug else logging.WARNING)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.DEBUG:
+            say(self.format(record), "dim")
+        elif record.name != "plainloop":  # a run's own warnings are shown from their events
+            say(record.getMessage(), "yellow")

@@ -1,7 +1,6 @@
 """Each agent as an OpenAI-compatible model."""
 
 import base64
-import binascii
 import json
 import time
 from collections.abc import AsyncGenerator
@@ -18,14 +17,15 @@ from plainloop.errors import StoreError, UsageError
 from plainloop.runtime.program import Program
 from plainloop.server.gate import Admitted, api
 from plainloop.server.refusals import error_body
-from plainloop.server.runs import STREAMED, EventStream, RequestKey
+from plainloop.server.runs import RequestKey
+from plainloop.server.streaming import STREAMED, EventStream
 from plainloop.service.quota import over_quota
 from plainloop.service.streams import Stream
 
 router = api("OpenAI")
 
 # Its clients would send the request again, and the run may have had effects.
-_FINAL = {"x-should-retry": "false"}
+_NO_RETRY = {"x-should-retry": "false"}
 _CUT_OFF = "This server is stopping, or cannot reach its store. The run goes on as {}."
 
 
@@ -81,10 +81,8 @@ async def complete(
     job = await runs.submit(
         request.caller, body.model, _message(program, body), None, idempotency_key
     )
-    stream, head = (
-        Stream(runs, job, 0),
-        {"id": job.id, "created": int(time.time()), "model": job.agent},
-    )
+    stream = Stream(runs, job, 0)
+    head = {"id": job.id, "created": int(time.time()), "model": job.agent}
     if body.stream:
         usage = bool((body.stream_options or {}).get("include_usage"))
         return EventStream(_chunks(stream, _Words(program), head, usage))
@@ -93,13 +91,13 @@ async def complete(
         async with aclosing(stream.batches()) as batches:
             ends = [event async for batch in batches for event in batch if event.type == "end"]
     if not ends:
-        raise HTTPException(503, _CUT_OFF.format(job.id), _FINAL)
+        raise HTTPException(503, _CUT_OFF.format(job.id), _NO_RETRY)
     result = ends[0].data
     if failure := _failure(result):
         if result["reason"] == "quota":
             wait = {"Retry-After": str(over_quota().retry_after)}
-            raise HTTPException(429, failure, _FINAL | wait)
-        raise HTTPException(502, failure, _FINAL)
+            raise HTTPException(429, failure, _NO_RETRY | wait)
+        raise HTTPException(502, failure, _NO_RETRY)
     said = {"role": "assistant", "content": _answer(result)}
     choice = {"index": 0, "message": said, "finish_reason": _finish(result)}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
@@ -130,11 +128,9 @@ def _message(program: Program, body: Completion) -> Json:
 
 def _image(url: str) -> bytes:
     kind, _, data = url.partition(";base64,")
-    try:
-        if kind.startswith("data:"):
+    if kind.startswith("data:"):
+        with suppress(ValueError):
             return base64.b64decode(data)
-    except (binascii.Error, ValueError):
-        pass
     raise UsageError("An image must be a base64 data: URL. The service fetches none.")
 
 

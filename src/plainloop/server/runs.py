@@ -1,14 +1,12 @@
 """Routes for runs, their events and their approvals."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import Header, Request, Response
+from fastapi import Header, Response
 from fastapi.responses import JSONResponse
-from fastapi.sse import KEEPALIVE_COMMENT
 from pydantic_core import to_json
-from starlette.types import Receive, Scope, Send
 
 from plainloop.core.text import Json
 from plainloop.core.values import Event
@@ -26,6 +24,7 @@ from plainloop.server.shapes import (
     Status,
     Whose,
 )
+from plainloop.server.streaming import STREAMED, EventStream
 from plainloop.service.accounts import MAX_NAME, Key
 from plainloop.service.errors import Forbidden, NotFound
 from plainloop.service.jobs import Job
@@ -34,7 +33,6 @@ from plainloop.typed.content import jsonable
 
 router = api("Runs")
 
-STREAMED: dict[Any, Any] = {200: {"content": {"text/event-stream": {}}}}
 RequestKey = Annotated[
     str | None,
     Header(min_length=1, max_length=MAX_NAME, description="The same key twice is the same run."),
@@ -60,27 +58,6 @@ def _encoded(event: Event) -> bytes:
     # As ASCII, since some clients take other characters for line ends.
     data, id = to_json(vars(event), ensure_ascii=True), b"id: %d\n" % event.id if event.id else b""
     return b"%sevent: %s\ndata: %s\n\n" % (id, event.type.encode(), data)
-
-
-class EventStream(Response):
-    """Starlette's own costs a task group. This looks for its client when it has nothing to send."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, chunks: AsyncGenerator[bytes]) -> None:
-        self._chunks, self.status_code, self.background = chunks, 200, None
-        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        with suppress(OSError):  # which is how some servers say that the client has gone
-            async with aclosing(self._chunks) as chunks:
-                async for chunk in chunks:
-                    if not chunk and await Request(scope, receive).is_disconnected():
-                        return
-                    body = chunk or KEEPALIVE_COMMENT
-                    await send({"type": "http.response.body", "body": body, "more_body": True})
-            await send({"type": "http.response.body"})
 
 
 @router.post("/runs", status_code=202, response_model=Accepted)

@@ -1,6 +1,5 @@
 """Files in one folder: reading, listing and searching, and if allowed, writing and editing."""
 
-import difflib
 import os
 import re
 import threading
@@ -15,6 +14,7 @@ from plainloop.core.text import head
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.scope import Toolkit, current
 from plainloop.tool import Tool, built_in
+from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder
 from plainloop.typed.content import MAX_TEXT
 
@@ -23,8 +23,6 @@ _PIECE = 100_000  # characters of a line that are held at once
 _LISTED = 200
 _MATCHES = 50
 _SEARCH_SECONDS = 20
-_DIFFED = 2000  # changed lines, past which matching them up could take minutes
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _writing = threading.Lock()  # two edits of one file must not start from the same text
 
 
@@ -60,7 +58,7 @@ class Workspace(Toolkit):
     ) -> Tool:
         def preview(**arguments: Any) -> str:
             path, before, after = outcome(**arguments)
-            return _diff(self._folder.name(path), before, after)
+            return diff(self._folder.name(path), before, after)
 
         return built_in(function, f"write in {self._folder.root}", preview, approval=approval)
 
@@ -178,7 +176,7 @@ class Workspace(Toolkit):
 
     def _edited(self, path: str, old: str, new: str, all: bool = False) -> tuple[Path, str, str]:
         before = self._whole(found := self._writable(path))
-        pattern = re.compile(r"(?:\r\n|\r(?!\n)|\n)".join(map(re.escape, _LINE_END.split(old))))
+        pattern = re.compile(r"(?:\r\n|\r(?!\n)|\n)".join(map(re.escape, LINE_END.split(old))))
         if not old or not (count := len(pattern.findall(before))):
             raise Failure(f"That text is not in {path}. Read the file, and copy it exactly.")
         if count > 1 and not all:
@@ -241,26 +239,5 @@ def _matches(file: TextIO, wanted: re.Pattern[str], deadline: float) -> Iterator
 
 def _ending_like(model: str, text: str) -> str:
     """The text with the line ends of the model, if that has any."""
-    end = _LINE_END.search(model)
-    return _LINE_END.sub(end[0], text) if end else text
-
-
-def _diff(name: str, before: str, after: str) -> str:
-    old, new = (_LINE_END.split(text) if text else [] for text in (before, after))
-    if not any(old[-1:] + new[-1:]):  # the last line's end does not begin another
-        old, new = old[:-1], new[:-1]
-    same = max(0, len(os.path.commonprefix([old, new])) - 3)  # noqa: RUF071
-    ends = [lines[:same:-1] for lines in (old, new)]
-    rest = max(0, len(os.path.commonprefix(ends)) - 3)  # noqa: RUF071
-    old, new = old[same : len(old) - rest], new[same : len(new) - rest]
-    if min(len(old), len(new)) > _DIFFED:
-        body = [f"@@ -1,{len(old)} +1,{len(new)} @@"]
-        body += [sign + line for sign, lines in (("-", old), ("+", new)) for line in lines]
-    else:
-        body = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-
-    def renumbered(line: str) -> str:
-        shift = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + same), line)
-        return shift if line.startswith("@@") else line
-
-    return "\n".join([f"--- {name}", f"+++ {name}", *map(renumbered, body)])
+    end = LINE_END.search(model)
+    return LINE_END.sub(end[0], text) if end else text
