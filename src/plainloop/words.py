@@ -30,6 +30,9 @@ def plain(text: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
+    """Only English has a stemmer here, so a word that is not ASCII stays as it is."""
+    if not word.isascii():
+        return word
     from snowballstemmer.english_stemmer import EnglishStemmer
 
     return str(EnglishStemmer().stemWord(word))
@@ -48,7 +51,7 @@ def _pieces(text: str, *, query: bool) -> Iterator[str]:
 
 
 def terms(text: str) -> set[str]:
-    return {stem(piece) if piece.isascii() else piece for piece in _pieces(text, query=False)}
+    return {stem(piece) for piece in _pieces(text, query=False)}
 
 
 def query_terms(query: str) -> list[str]:
@@ -58,4 +61,4 @@ def query_terms(query: str) -> list[str]:
     pieces = [piece for piece in pieces if piece not in _COMMON] or pieces
     if len(pieces) > MAX_TERMS:
         pieces[MAX_TERMS // 2 : -MAX_TERMS // 2] = []
-    return list(dict.fromkeys(stem(piece) if piece.isascii() else piece for piece in pieces))
+    return list(dict.fromkeys(stem(piece) for piece in pieces))

@@ -25,15 +25,16 @@ def load_env() -> None:
         logging.Formatter("{path}: {message}", style="{", defaults={"path": path})
     )
     logging.getLogger("dotenv").handlers = [handler]
+    not_text = UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
     try:
         values = dotenv_values(path, encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise not_text from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     for name, value in values.items():
         if "\0" in f"{name}{value}":
-            raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+            raise not_text
         for spelling in {name, name.upper()}:
             if value and "=" not in name and not os.environ.get(spelling):
                 os.environ[spelling] = value

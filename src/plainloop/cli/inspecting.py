@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from plainloop.cli.approvals import how_to_decide, show_pending
-from plainloop.cli.options import Options, Place
+from plainloop.cli.options import Flag, Options, Place
 from plainloop.cli.running import JsonFlag
 from plainloop.cli.terminal import answer, as_json, complain, say, visible
 from plainloop.core.state import fold
@@ -17,8 +17,6 @@ from plainloop.inspection.copies import read_export
 from plainloop.inspection.wording import clock
 from plainloop.sessions import Sessions, replay_file
 from plainloop.stores.base import no_session
-
-Flag = Annotated[bool, Parameter(negative="")]
 
 
 def sessions(

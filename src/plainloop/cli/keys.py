@@ -1,11 +1,11 @@
 """The commands that look after the service's keys."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from cyclopts import App, Parameter
 
-from plainloop.cli.options import service_store
+from plainloop.cli.options import Flag, service_store
 from plainloop.cli.running import JsonFlag
 from plainloop.cli.terminal import answer, as_json, say
 from plainloop.inspection.wording import clock
@@ -44,7 +44,7 @@ def create(
     user: str,
     /,
     *,
-    operator: Annotated[bool, Parameter(negative="")] = False,
+    operator: Flag = False,
     allowance: Allowance = Allowance(),
     where: Where = Where(),
 ) -> int:

@@ -25,7 +25,9 @@ from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 from plainloop.stores.base import is_url, without_password
 
-_OF_THE_MODEL = "model", "base_url", "protocol", "window"
+Flag = Annotated[bool, Parameter(negative="")]  # with no --no- form
+
+_MODEL_FLAGS = "model", "base_url", "protocol", "window"
 
 
 @Parameter(name="*", negative="")
@@ -111,7 +113,7 @@ class Options(Place):
             changes["model"] = Model(
                 spec, base_url=self.base_url, protocol=self.protocol, window=self.window
             )
-        elif flags.keys() & _OF_THE_MODEL:
+        elif flags.keys() & _MODEL_FLAGS:
             raise UsageError("With --agent, the flags --base-url, --protocol and --window need -m.")
         if self.instructions is not None:
             changes["instructions"] = self.instructions
@@ -148,7 +150,7 @@ class Options(Place):
         was = dict(state.flags) if same_agent else {}
         default = was.pop("default_model", None)
         if self.model or ("model" in state.overrides and "model" not in was):
-            was = {name: flag for name, flag in was.items() if name not in _OF_THE_MODEL}
+            was = {name: flag for name, flag in was.items() if name not in _MODEL_FLAGS}
         if was.pop("base_url", False) and not self.base_url and connect:
             raise UsageError(
                 "This session was run with --base-url, which is never stored. "
@@ -171,7 +173,7 @@ class Options(Place):
 
     def _flags(self) -> Json:
         """What is journalled, so that another process can carry on. An address can hold a key."""
-        flags = self._given("instructions", "plan", "review", *_OF_THE_MODEL, *FLAGS)
+        flags = self._given("instructions", "plan", "review", *_MODEL_FLAGS, *FLAGS)
         if self.write or self.shell:
             flags.setdefault("workspace", ".")
         if self.mcp:  # a call must mean the same when it is approved from another folder

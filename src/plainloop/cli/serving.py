@@ -1,12 +1,12 @@
 """The commands that run the service."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
 from plainloop.cli.agent_file import load_agents
-from plainloop.cli.options import service_store
+from plainloop.cli.options import Flag, service_store
 
 if TYPE_CHECKING:
     from plainloop.service.service import Service
@@ -39,7 +39,7 @@ def serve(
     *,
     work: Work,
     port: int = 8000,
-    operator_approvals: Annotated[bool, Parameter(negative="")] = False,
+    operator_approvals: Flag = False,
 ) -> int:
     """Serve a file's agents over HTTP, with a web page. With --workers 0 it only takes requests.
 

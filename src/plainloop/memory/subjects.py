@@ -45,5 +45,5 @@ def claim(fact: str) -> str:
     words = re.findall(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|[=+#<>%$€¥]|-(?=\d)", text)
     # A capital letter alone is a name, as in vitamin A, and not an article.
     letters = re.findall(r"(?<=\w )[A-HJ-Z]\b", fact)
-    kept = [stem(word) if word.isascii() else word for word in words if word not in FILLER]
+    kept = [stem(word) for word in words if word not in FILLER]
     return " ".join(kept + letters) or fact

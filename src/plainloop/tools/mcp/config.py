@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from plainloop.core.text import shorten
+from plainloop.core.text import redacted, shorten
 from plainloop.errors import UsageError
 
 _MAX_FILE = 2**22  # bytes
@@ -36,11 +36,9 @@ class Place:
 
     def redact(self, text: str) -> str:
         pairs = [*self.env.items(), *self.headers.items(), *re.findall(r"(\w+)=([^&]+)", self.url)]
-        for name, value in pairs:
-            secret = value.rpartition(" ")[2]
-            if len(secret) >= 8 and re.search("key|token|auth|secret|pass|cookie", name, re.I):
-                text = text.replace(secret, "[redacted]")
-        return text
+        named = (v for k, v in pairs if re.search("key|token|auth|secret|pass|cookie", k, re.I))
+        secrets = (value.rpartition(" ")[2] for value in named)  # without "Bearer" and the like
+        return redacted(text, [secret for secret in secrets if len(secret) >= 8])
 
 
 def read_file(path: str | os.PathLike[str], *, trust: bool) -> list[Place]:
