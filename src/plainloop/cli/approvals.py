@@ -32,12 +32,13 @@ def show_pending(pending: Pending) -> str:
 
 
 def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
-    options = (
-        ""
-        if store == str(default_store())
-        else f" --store {shlex.quote(without_password(str(store)))}"
-    )
-    options += " --agent FILE.py" * (not flags) + " --base-url URL" * ("base_url" in flags)
+    options = ""
+    if store != str(default_store()):
+        options += f" --store {shlex.quote(without_password(str(store)))}"
+    if not flags:  # it was run from Python, so the journal does not name the agent's file
+        options += " --agent FILE.py"
+    if "base_url" in flags:
+        options += " --base-url URL"
     target = pending.id + options
     return f"  plainloop approve {target}\n  plainloop deny {target} --reason '...'"
 

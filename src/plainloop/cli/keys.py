@@ -68,9 +68,10 @@ def list_(*, json: JsonFlag = False, where: Where = Where()) -> int:
     found = where.keys().list()
     if json:
         answer(as_json(found))
-    elif not found:
+        return 0
+    if not found:
         say("There are no keys in this store.")
-    for key in () if json else found:
+    for key in found:
         limits = [(name, getattr(key, name)) for name in UserLimits.__annotations__]
         facts = ["operator"] * key.operator + ["REVOKED"] * bool(key.revoked)
         facts += [f"{value:,} {name.replace('_', ' ')}" for name, value in limits if value]

@@ -77,9 +77,10 @@ def _existing(place: Place) -> Memories:
 def _show(facts: list[Fact], json: bool, otherwise: str) -> int:
     if json:
         answer(as_json(facts))
-    elif not facts:
+        return 0
+    if not facts:
         say(otherwise)
-    for fact in [] if json else facts:
+    for fact in facts:
         labels = {"user": fact.user, "slot": fact.slot, "superseded by": fact.replaced_by}
         where = "".join(f" · {label} {value}" for label, value in labels.items() if value)
         brief = replace(fact, text=shorten(fact.text, 200)) if fact.slot else fact

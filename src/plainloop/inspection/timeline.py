@@ -79,8 +79,8 @@ def timeline(records: list[Record], *, full: bool) -> str:
 class Line(NamedTuple):
     label: str
     text: str
-    request: int | None = None  # that it is the reply to
-    step: int | None = None  # at which to fork, to keep it
+    request: int | None = None  # on a reply's first line, the number of its request
+    step: int | None = None  # on a step's first line, the number that `fork` takes to keep it
 
 
 def lines(records: list[Record]) -> Iterator[Line]:
@@ -162,5 +162,6 @@ class _Walk:
         for label, text in entries(kind, data):
             if label == "finished" and not run.parent:
                 text = f"step {self.steps}, {text}"
-            timed = began and label.strip() not in ("unknown", "cut")
-            yield label, f"[{time - began:.2f} s] {text}" if began and timed else text
+            if began and label.strip() not in ("unknown", "cut"):
+                text = f"[{time - began:.2f} s] {text}"
+            yield label, text

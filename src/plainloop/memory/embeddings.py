@@ -41,7 +41,10 @@ class Embedder:
         import numpy as np
 
         texts = [clean_text(text[:_MAX_TEXT]) for text in texts]
-        rows = await (asyncio.to_thread(self._here, texts) if self._local else self._there(texts))
+        if self._local:
+            rows = await asyncio.to_thread(self._embed_locally, texts)
+        else:
+            rows = await self._ask_provider(texts)
         try:
             vectors = np.array(rows, "<f4").reshape(len(texts), -1)
         except (ValueError, TypeError):
@@ -49,7 +52,7 @@ class Embedder:
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return vectors
 
-    def _here(self, texts: list[str]) -> list[Any]:
+    def _embed_locally(self, texts: list[str]) -> list[Any]:
         try:
             with _loading:
                 model = _load(self.name)
@@ -57,7 +60,7 @@ class Embedder:
             raise ModelError(f"Cannot load the embedding model {self.name}: {error}") from None
         return list(model.embed(texts))
 
-    async def _there(self, texts: list[str]) -> list[Any]:
+    async def _ask_provider(self, texts: list[str]) -> list[Any]:
         model = self._model
         url, headers = await model._connect("/embeddings")
         body = dumps({"model": model._settings.name, "input": texts}).encode()

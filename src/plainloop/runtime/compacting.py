@@ -42,19 +42,20 @@ class Compaction:
 
     async def run(self) -> None:
         state, planner, policy = self.state, self.planner, self.agent.compaction
-        view, summary, by = planner.plan(gently=self.action.why == "budget"), None, "rule"
+        view = planner.plan(gently=self.action.why == "budget")
+        summary, writer = None, "rule"
         chosen = await self._choose(policy) if self.action.why != "budget" else None
         # A policy that frees no room would be asked again for ever.
         if chosen and planner.tokens(chosen[0]) <= max(self.action.limit, planner.tokens(view)):
             view, summary = chosen
-            by = "rule" if summary is None else "policy"
+            writer = "rule" if summary is None else "policy"
         if view.start == state.view.start:
-            summary, by = view.summary, ""
+            summary, writer = view.summary, ""
         else:
             # A provider that may be down is not asked, nor one that the budget cannot pay.
             asks = policy == "summary" and self.action.why in ("limit", "overflow")
             if asks and (summary := await self._summarise(view.start)):
-                by = "model"
+                writer = "model"
             if summary is None:
                 summary = digest(state, view.start, planner.summary_tokens)
             summary = clip(summary, planner.summary_tokens)
@@ -63,7 +64,12 @@ class Compaction:
             "before": state.size.believed,
             "after": state.size.under(view, state.history).tokens,
         }
-        record = {**vars(view), **sizes, "why": self.action.why, "writer": by if summary else ""}
+        record = {
+            **vars(view),
+            **sizes,
+            "why": self.action.why,
+            "writer": writer if summary else "",
+        }
         await self.journal.append(
             "compaction", record | ({"usage": self.usage} if self.usage else {})
         )

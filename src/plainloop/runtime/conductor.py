@@ -39,19 +39,24 @@ class Conductor:
     def __init__(self, state: State, context: Context, journal: Journal | None) -> None:
         self.state, self.run, self.context, self.journal = state, state.run, context, journal
         self.tools: dict[str, Tool] = {}  # of the steps that the code has reached
-        self.ended = False  # the code itself has, with one of these two
+        self.ended = False  # the code has returned `value` or raised `error`
         self.value: Any = None
         self.error: BaseException | None = None
         self.limit: str | None = None  # that has stopped a step
-        self._fault: Exception | None = None
-        self._number, self._parked, self._over, self._failed_at = state.last_step, False, False, 0.0
+        self._fault: Exception | None = None  # ends the pass, and the code cannot catch it
+        self._parked = False  # some step cannot go on
+        self._over = False
+        self._number = state.last_step  # in the newest step's id
+        self._failed_at = 0.0  # when the code was last given a StepFailed
         self._ahead = dict(self.run.named)  # recorded, and not yet reached in this pass
+        # For each finished step: whether it has returned in this pass, and which ended before it.
         self._returned = {name: asyncio.Event() for name in self.run.ended_steps}
         self._follows = {name: before for before, name in pairwise(self._returned)}
-        self._conversations: set[str | None] = set()
+        self._conversations: set[str | None] = set()  # that an open step is in
         self._working: set[asyncio.Task[Any]] = set()
-        self._news, self._loop = asyncio.Event(), asyncio.get_running_loop()
-        self._never: asyncio.Future[NoReturn] = self._loop.create_future()
+        self._news = asyncio.Event()  # set by whatever can change whether the pass is over
+        self._loop = asyncio.get_running_loop()
+        self._never: asyncio.Future[NoReturn] = self._loop.create_future()  # parked steps await it
 
     async def conduct(self, code: Callable[[], Awaitable[Any]]) -> None:
         task = asyncio.create_task(self._follow(code))
@@ -124,6 +129,7 @@ class Conductor:
         return bool(self.ended or self._fault or self.limit or self._over)
 
     def _lost(self) -> str | None:
+        """An open step that the code has not reached again."""
         return next((name for name, call in self._ahead.items() if not call.status), None)
 
     async def _reach(self, step: Step) -> CallState | None:
@@ -180,8 +186,9 @@ class Conductor:
                     "id": f"step{self._number:05}",
                     "name": step.name,
                     "what": step.what,
+                    "arguments": step.arguments,
+                    "after": _after.get(),
                 }
-                record |= {"arguments": step.arguments, "after": _after.get()}
                 journal.add("step", record)
                 call = self.run.named[step.name]
             toolbox = Toolbox(None, {step.name: step.tool})

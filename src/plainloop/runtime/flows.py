@@ -38,7 +38,7 @@ class FlowProgram:
         """Each of its agents connects when its step is reached."""
 
     def check_prices(self) -> None:
-        """As does each agent's price."""
+        """Each agent's price is checked when its step is reached."""
 
     def message(self, input: Any, require: Iterable[str]) -> Json:
         if require:

@@ -59,7 +59,7 @@ def of_program(
     async def work() -> str:
         return await delegate(program, input, require, conversation)
 
-    made = Delegate("step", "", _fixed(arguments), work, lambda: program)
+    made = Delegate("step", "", _not_editable(arguments), work, lambda: program)
     what = f"{'flow' if program.is_flow else 'agent'} {program.name or ''}".strip()
     return Step(name, what, arguments, made, program.answer, conversation)
 
@@ -75,11 +75,11 @@ def of_function(name: str, target: Callable[..., Any], args: Any, kwargs: Json, 
     arguments = sketch(named, hidden=deps)
     if isinstance(target, Tool):  # it keeps its own checks, gate and timeout
         made, what = copy.copy(target), f"tool {target.name}"
-        made._parameters = _keeping(target._parameters, named, arguments)
+        made._parameters = _with_own_objects(target._parameters, named, arguments)
     else:
         source = underlying(function)
         what = f"function {getattr(source, '__name__', type(source).__name__)}"
-        made = _plain(function, args, kwargs, _fixed(arguments, context))
+        made = _tool_of(function, args, kwargs, _not_editable(arguments, context))
     if not made._power:  # plainloop's own tools give text
         made._encode = partial(_encode, codec_of(target))
     return Step(name, what, arguments, made, codec_of(target).load)
@@ -124,7 +124,7 @@ def _encode(codec: Codec, value: Any) -> Content:
     return Content(codec.dump(value))
 
 
-def _keeping(parameters: Parameters, named: Json, arguments: Json) -> Parameters:
+def _with_own_objects(parameters: Parameters, named: Json, arguments: Json) -> Parameters:
     """A tool checks the stored arguments, but those are only sketches of bytes and of secrets."""
 
     def validate(given: Json) -> Json:
@@ -148,7 +148,7 @@ def _as_given(given: Any, valid: Any) -> Any:
     return copy.deepcopy(given)  # a change to it would be missing from the next pass
 
 
-def _plain(function: Callable[..., Any], args: Any, kwargs: Json, parameters: Parameters) -> Tool:
+def _tool_of(function: Callable[..., Any], args: Any, kwargs: Json, parameters: Parameters) -> Tool:
     names = list(inspect.signature(function).parameters) if parameters.context else []
 
     def call(**context: Any) -> Any:
@@ -178,7 +178,7 @@ def _bind(function: Callable[..., Any], args: Any, kwargs: Json) -> tuple[Json, 
     return {"args": args, **kwargs}, ()
 
 
-def _fixed(arguments: Json, context: tuple[str, ...] = ()) -> Parameters:
+def _not_editable(arguments: Json, context: tuple[str, ...] = ()) -> Parameters:
     def validate(given: Json) -> Json:
         if given != arguments:
             raise ValueError("this step takes them from the flow's code, so they cannot be edited.")

@@ -131,6 +131,7 @@ MIGRATIONS = [
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
+# MIGRATIONS above is SQLite's. These are by format version, since PostgreSQL began at 2.
 POSTGRES = {
     2: [
         "CREATE TABLE format AS SELECT 0 AS version",

@@ -28,7 +28,7 @@ _SETTINGS = {
     "jit": "off",
 }
 # SQLSTATE classes: a lost connection, a deadlock, too many clients, a shutdown, the above timeout.
-_PASSING = "08", "40", "53300", "57P", "25P03"
+_TEMPORARY = "08", "40", "53300", "57P", "25P03"
 _FAILURES = OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError
 
 
@@ -72,7 +72,7 @@ class Postgres:
                 raise
             except (*_FAILURES, asyncpg.InternalClientError) as error:
                 # A server that was never reached is more likely a wrong address than a restart.
-                if not (self._reached and _may_pass(error)) or time.monotonic() > deadline:
+                if not (self._reached and _is_temporary(error)) or time.monotonic() > deadline:
                     # What is wrong with an address is not told, since that can quote its password.
                     cause = (
                         "it is not a valid URL"
@@ -93,7 +93,7 @@ class _Opening:
         self._url = url
 
     async def __aenter__(self) -> Any:
-        async def as_it_is(_: object) -> None:
+        async def no_reset(_: object) -> None:
             """No session state is ever set, so there is none to spend a round trip on."""
 
         self._pool = await asyncpg.create_pool(
@@ -103,7 +103,7 @@ class _Opening:
             timeout=10,
             command_timeout=60,
             server_settings=_SETTINGS,
-            reset=as_it_is,
+            reset=no_reset,
         )
         try:
             async with self._pool.acquire() as db, db.transaction():
@@ -132,9 +132,9 @@ class _Opening:
             await db.execute("UPDATE format SET version = $1", FORMAT_VERSION)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_temporary(error: Exception) -> bool:
     if isinstance(error, asyncpg.PostgresError):
-        return str(error.sqlstate).startswith(_PASSING)
+        return str(error.sqlstate).startswith(_TEMPORARY)
     return not isinstance(error, ValueError)
 
 

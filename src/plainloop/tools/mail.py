@@ -131,13 +131,13 @@ class Email(Toolkit):
         import ssl
 
         host, port, security = self._server()
-        checking, smtp = ssl.create_default_context(), None
+        checking = ssl.create_default_context()
+        smtp: SMTP | None = None
         try:
             if security == "tls":
                 smtp = smtplib.SMTP_SSL(host, port, timeout=30, context=checking)
             else:
-                smtp = smtplib.SMTP(host, port, timeout=30)  # type: ignore[assignment]
-            assert smtp
+                smtp = smtplib.SMTP(host, port, timeout=30)
             if security == "starttls":
                 smtp.starttls(context=checking)
             if username := self._setting("username"):

@@ -60,7 +60,8 @@ class Memory(Toolkit):
             for name, slot in file.items()
         ):
             raise UsageError('file maps tools\' names to slots, as in {"fetch_url": "pages"}.')
-        self._auto, self._profile, self._file = 5 if auto is True else auto, profile, dict(file)
+        self._auto = 5 if auto is True else auto  # True means the default, and not one fact
+        self._profile, self._file = profile, dict(file)
         self._embedder = Embedder(embeddings) if embeddings and search != "keyword" else None
         self._tools: list[Tool] = [
             tool(self._remember, name="remember", idempotent=True),
@@ -73,7 +74,9 @@ class Memory(Toolkit):
                 "change, and all of a list. To clear a field, forget it."
             )
             schema = profiles.schema(profile)
-            self._tools.append(Tool("update_profile", purpose, schema, self._set, idempotent=True))
+            self._tools.append(
+                Tool("update_profile", purpose, schema, self._update_profile, idempotent=True)
+            )
         for made in self._tools:
             made._power = "use this user's memories"
 
@@ -116,7 +119,7 @@ class Memory(Toolkit):
         await _shelf(scope().journal).delete([id])
         return f"Forgot [{id}]."
 
-    async def _set(self, /, **changes: Any) -> str:
+    async def _update_profile(self, /, **changes: Any) -> str:
         assert self._profile
         journal = scope().journal
         await profiles.update(_shelf(journal), self._profile, changes, _source(journal))
@@ -145,9 +148,8 @@ class Memory(Toolkit):
         facts = await shelf.store.latest(shelf.user, PROFILE) if self._profile else []
         # "What shall I cook?" shares no word with "I am vegetarian", so the latest fill up.
         found = await self._find(journal, state.run.input, "", self._auto)
-        facts += list(dict.fromkeys(found + await self._find(journal, "", "", self._auto)))[
-            : self._auto
-        ]
+        latest = await self._find(journal, "", "", self._auto)
+        facts += list(dict.fromkeys(found + latest))[: self._auto]
         visible = (*state.view.keep, *range(state.view.start, len(state.history)))
         notes = (item for i in visible if isinstance(item := state.history[i], Content))
         seen = "\n".join(note.text for note in notes if note.role == "memory")

@@ -92,7 +92,7 @@ def _invalid(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}, in {first['input']}"
 
 
-async def _as_the_standard_says(response: Any) -> None:
+async def _unknown_session_as_404(response: Any) -> None:
     """Many servers answer 400, and not 404, for a session that they do not know."""
     in_doubt = response.status_code == 400 and "mcp-session-id" in response.request.headers
     if in_doubt and b"session" in (await response.aread()).lower():
@@ -108,7 +108,7 @@ class _Link:
         self.refusal = ""  # the status of the last request, if that was an error
         self._starting: asyncio.Timeout | None = None
 
-    async def note(self, response: Any) -> None:
+    async def note_status(self, response: Any) -> None:
         """The SDK has the same words for a wrong key as for a server that is down."""
         if response.request.method == "POST":
             status = f"HTTP {response.status_code} {response.reason_phrase}."
@@ -171,7 +171,7 @@ async def _transport(place: Place, link: _Link) -> AsyncIterator[Any]:
 
             http = httpx2.AsyncClient(
                 headers=place.headers,
-                event_hooks={"response": [link.note, _as_the_standard_says]},
+                event_hooks={"response": [link.note_status, _unknown_session_as_404]},
                 timeout=httpx2.Timeout(30, read=None),  # each tool has a timeout of its own
                 mounts=None if proxy_for(place.url) else {"all://": httpx2.AsyncHTTPTransport()},
             )
