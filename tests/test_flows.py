@@ -824,3 +824,20 @@ async def test_a_flow_that_is_a_step_has_its_default_input(kind, default):
     await one_step(inner, input=default)[0].run("")
     await one_step(inner, "7")[0].run("")
     assert got == [default, default, "7" if kind in (str, Any) else 7]
+
+
+async def test_a_tool_takes_a_model_whose_fields_have_aliases():
+    class Team(BaseModel):
+        members: list[Aliased] = Field(validation_alias="Members")
+        size: int = Field(1, alias="Size")
+
+    @tool(approval=True)
+    def greet(team: Team) -> str:
+        return f"{team.members[0].full_name} {team.size}"
+
+    single, seen = one_step(greet, Team(Members=[Aliased(fullName="Ana")], Size=2))
+    await approve_all(single, await single.run(""))
+    assert seen == ["Ana 2"]
+    (asked,) = (await single.run("", session="s")).pending
+    await single.resume("s", edit={asked.id: {"team": asked.arguments["team"] | {"size": 3}}})
+    assert seen[-1] == "Ana 3"

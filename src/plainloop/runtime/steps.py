@@ -126,10 +126,11 @@ def _encode(codec: Codec, value: Any) -> Content:
 
 def _with_own_objects(parameters: Parameters, named: Json, arguments: Json) -> Parameters:
     """A tool checks the stored arguments, but those are only sketches of bytes and of secrets."""
+    check = parameters.validate_by_name or parameters.validate  # a sketch has no aliases
 
     def validate(given: Json) -> Json:
         unedited = {key: named[key] for key in named if given.get(key) == arguments[key]}
-        keywords = dict(_as_given(unedited, parameters.validate(given)))
+        keywords = dict(_as_given(unedited, check(given)))
         check_kept(unedited, keywords)
         return keywords
 

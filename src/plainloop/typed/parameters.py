@@ -25,6 +25,8 @@ class Parameters:
     # From a model's arguments to the function's keywords. Raises with what to change.
     validate: Callable[[Json], Json]
     context: tuple[str, ...]  # the parameters that take the Context
+    # The same as `validate`, but a model's fields may go by their names as well as their aliases.
+    validate_by_name: Callable[[Json], Json] | None = None
 
 
 def underlying(function: Any) -> Any:
@@ -76,8 +78,8 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
                 raise _unusable(name, names[key], error) from None
         raise
 
-    def validate(arguments: Json) -> Json:
-        values = model.model_validate_json(dumps(arguments))
+    def validate(arguments: Json, by_name: bool | None = None) -> Json:
+        values = model.model_validate_json(dumps(arguments), by_name=by_name)
         given = {
             names[key]: getattr(values, key)
             for key in names
@@ -85,7 +87,9 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
         }
         return {k: v for k, v in (values.model_extra or {}).items() if k not in fixed} | given
 
-    return Parameters(tidy(schema), validate, tuple(context))
+    return Parameters(
+        tidy(schema), validate, tuple(context), functools.partial(validate, by_name=True)
+    )
 
 
 def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
