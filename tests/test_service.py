@@ -470,3 +470,21 @@ async def test_a_client_that_has_left_is_let_go(agents, store):
             assert await response.content.readline() == b": ping\n"
             response.close()
         await eventually(lambda: feeds.tick() or not feeds.readers)
+
+
+async def test_deps_that_raise_leave_an_approval_waiting(provider, agents, store, caplog):
+    def deps(user):
+        if down:
+            raise OSError("hunter2")
+
+    down = False
+    provider.script(use("refund", to="Ana"), "Done.")
+    async with serving(agents, store, deps=deps) as user:
+        waiting = await (ana := user()).run()
+        down, path = True, f"/v1/approvals/{waiting['pending'][0]['id']}"
+        refused = await ana.post(path, decision="approve")
+        assert refused.status == 503 and "OSError" in refused.data["error"]["message"]
+        assert b"hunter2" not in refused.raw and "hunter2" not in caplog.text
+        down = False
+        assert (await ana.post(path, decision="approve")).status == 200
+        assert (await ana.ended(waiting["id"]))["status"] == "done"

@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import logging
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +13,7 @@ from plainloop.core.run import Run
 from plainloop.core.state import State, fold
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
 from plainloop.core.values import Pending, Result, Usage
-from plainloop.errors import UsageError
+from plainloop.errors import PlainloopError, UsageError
 from plainloop.inspection import copies
 from plainloop.providers.model import Model
 from plainloop.runtime import cancelling, inbox
@@ -134,7 +136,7 @@ class Runs:
         if not (jobs := await self._last_begun(owner, session)):
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
-        context = Context(session, owner, self.deps(owner), "")
+        context = Context(session, owner, self._deps_to_decide(owner), "")
         await inbox.check(self.store, self.program(jobs[0].agent), context, chosen)
         await self.jobs.reopen(jobs[0], 0, chosen)
         self.wake()
@@ -156,6 +158,18 @@ class Runs:
                 job = Job(id, user, source.agent, name, source.key, status, source.title)
                 await self.jobs.add_ended(job)
         return job
+
+    def _deps_to_decide(self, user: str) -> Any:
+        try:
+            return self.deps(user)
+        except PlainloopError:
+            raise
+        except Exception as error:  # its text is left out, since it can hold a secret
+            name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            logging.getLogger("plainloop.service").error(name, extra={"fields": {"stack": stack}})
+            raise PlainloopError(
+                f"The deps function raised {name}. See the log. The call still waits."
+            ) from None
 
     async def _last_begun(self, user: str, session: str) -> list[Job]:
         """The job of the journal's last run, if it has one. A later job may never have begun."""
