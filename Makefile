@@ -32,6 +32,11 @@ soak: .venv/.dev programs
 bench: .venv/.dev programs
 	$(BIN)/python benchmarks/run.py
 
+# Copies the loop's source and its line counts into docs/loop.md.
+.PHONY: docs
+docs:
+	$(PYTHON) docs/include.py
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "plainloop needs Python 3.11 or newer: make PYTHON=python3.11")'
 	@$(PYTHON) -m venv .venv || { rm -rf .venv; $(MAKE) --no-print-directory venv-module && $(PYTHON) -m venv .venv; }
