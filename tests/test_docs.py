@@ -1,42 +1,205 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples and commands run, its links lead somewhere, and its source is current."""
 
+import asyncio
 import json
+import logging
+import os
 import re
 import runpy
+import shlex
+import shutil
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from support.replies import use
 from support.samples import step
+from support.services import serving
+
+from plainloop import Sessions
+from plainloop.cli import _app, agent_file
+from plainloop.cli.environment import default_store
+from plainloop.providers.presets import PRESETS
+from plainloop.server import Keys
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, code in enumerate(
-        re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    )
-]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+INCLUDE = runpy.run_path(str(ROOT / "docs/include.py"))
+APP = _app()
+
+SERVICE = "http://127.0.0.1:8000"  # examples with this address are sent to a test's own service
+ONLY_PARSED = {"serve", "worker", "mcp", "eval"}  # these never end, or need a real model's answers
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs(provider, monkeypatch, code):
-    def reply(request):
-        if (
-            b'"name":"refund"' in request.raw
-            and b"Refund" in request.last.encode()
-            and len(request.messages) <= 2
-        ):
-            return use("refund", order_id="A1", amount=35)
-        return '{"name": "Lima", "people": 11000000}'
+def blocks(page):
+    """Each block's language and text, but for those that are copied from the source."""
+    return FENCE.findall(INCLUDE["PART"].sub("", page.read_text("utf-8")))
 
-    provider.script(otherwise=reply)
-    for vendor in ("ANTHROPIC", "DEEPSEEK"):
-        monkeypatch.setenv(f"{vendor}_BASE_URL", f"{provider.url}/v1")
+
+def shell_lines(page):
+    scripts = (code for language, code in blocks(page) if language == "sh")
+    return [line for script in scripts for line in script.replace("\\\n", "").splitlines()]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text("utf-8"))
+
+
+def spans(page):
+    return re.findall(r"`([^`]+)`", prose(page))
+
+
+def arguments(line):
+    """What a line of shell gives to plainloop, or None if it runs something else."""
+    if found := re.match(r"(?:.*\| |(?:\w+=\S+ )*)(?:\.venv/bin/)?plainloop (.*)", line):
+        return shlex.split(re.sub(r" [<>] ?\S+", "", found[1]), comments=True)
+
+
+def reply(request):
+    """A model that refunds or looks up an order when asked to, and plans when it is the planner."""
+    name, given, asked = None, {"order_id": "A1"}, request.last
+    if len(request.messages) <= 2 and b"refund" in request.raw:
+        if re.search("Refund|退款", asked):
+            name, given = "refund", {**given, "amount": 35}
+        elif "Where is" in asked:
+            name = "find_order"
+    answer = '{"name": "Lima", "people": 11000000}'
+    if b"Split the user's goal" in request.raw:
+        answer = '{"tasks": [{"id": "1", "task": "Do it."}]}'
+    if b"Work in steps" in request.raw:
+        return step("", tool=name, arguments=given) if name else step("", answer=answer)
+    return use(name, **given) if name else answer
+
+
+@pytest.fixture
+def clone(served, monkeypatch, tmp_path):
+    """A folder with the examples, in which every model is the scripted one, even `local`."""
+
+    async def serve(*_):
+        return f"{served.url}/v1", ""
+
+    served.script(otherwise=reply)
+    monkeypatch.setattr("plainloop.providers.local.serve", serve)
+    for vendor in PRESETS:
+        monkeypatch.setenv(f"{vendor.partition('-')[0].upper()}_BASE_URL", f"{served.url}/v1")
+    shutil.copytree(ROOT / "examples", "examples")
+    # Commands run in this process, to be quick, so what they change in it is put back.
+    monkeypatch.syspath_prepend(tmp_path)
+    logger = logging.getLogger("plainloop")
+    level = logger.level
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    yield
+    logger.setLevel(level)
+    agent_file._defined.cache_clear()
+    for name in ("examples", "examples.refunds"):
+        sys.modules.pop(name, None)
+
+
+@contextmanager
+def piped(text):
+    Path("stdin").write_text(text)
+    before = os.dup(0)
+    with open("stdin") as file:
+        os.dup2(file.fileno(), 0)
+    try:
+        yield
+    finally:
+        os.dup2(before, 0)
+        os.close(before)
+
+
+def run_python(code):
     Path("example.py").write_text(code, "utf-8")
-    result = runpy.run_path("example.py").get("result")
-    assert result is None or result.status == "done"
+    names = runpy.run_path("example.py")
+    assert "result" not in names or names["result"].status == "done", code
+    for name, test in names.items():
+        if name.startswith("test_"):
+            test()
+
+
+def run_command(line, capfd):
+    placeholders = {
+        "ID": lambda: Sessions(default_store()).pending()[0].id,
+        "KEY_ID": lambda: Keys(default_store()).list()[0].id,
+    }
+    words = [placeholders[word]() if word in placeholders else word for word in arguments(line)]
+    capfd.readouterr()
+    with piped("Hello\n" if "|" in line or words[0] == "chat" else ""):
+        code = APP(words, exit_on_error=False)
+    out, err = capfd.readouterr()
+    assert code == (3 if re.search("# (exits with 3|waits)", line) else 0), f"{line}\n{err}"
+    if target := re.search(r" > (\S+)", line):
+        Path(target[1]).write_text(out, "utf-8")
+
+
+@each_page
+def test_a_page_runs_from_top_to_bottom(clone, capfd, page):
+    for language, code in blocks(page):
+        assert language in ("python", "sh", "json", "jsonl", "text"), "No test would run this."
+        if language == "python" and SERVICE not in code:
+            run_python(code)
+        elif language == "json":
+            json.loads(code)
+        elif language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                if (words := arguments(line)) and words[0] in ONLY_PARSED:
+                    APP.parse_args(words, exit_on_error=False)
+                elif words:
+                    run_command(line, capfd)
+
+
+async def test_the_clients_of_the_service_work(clone, monkeypatch, file):
+    page, run = ROOT / "docs/service.md", ""
+    async with serving(agent_file.load_agents("examples/refunds.py"), file) as user:
+        client = user()
+        monkeypatch.setenv("KEY", client.key)
+        for line in (line for line in shell_lines(page) if line.startswith("curl")):
+            _, url, *rest = shlex.split(line.replace("$KEY", client.key).replace("RUN_ID", run))
+            options = dict(zip(rest[::2], rest[1::2], strict=True))
+            headers = dict([options["-H"].split(": ")])
+            headers["Content-Type"] = "application/x-www-form-urlencoded"  # as curl sends it
+            method, path = "POST" if "-d" in options else "GET", url.removeprefix(SERVICE)
+            response = await client.ask(method, path, headers=headers, data=options.get("-d"))
+            assert response.ok, response.raw
+            run = run or response.data["id"]
+        assert (await client.ended(run))["status"] == "waiting"
+        (code,) = (code for kind, code in blocks(page) if kind == "python" and SERVICE in code)
+        await asyncio.to_thread(run_python, code.replace(SERVICE, client.url))
+
+
+def test_the_flags_in_the_text_exist():
+    def flags(app):
+        own = app.assemble_argument_collection() if app.default_command else ()
+        yield from (name for argument in own for name in argument.names)
+        for name in app:
+            yield from [name] if name.startswith("-") else flags(app[name])
+
+    known = set(flags(APP))
+    for page in PAGES:
+        for span in spans(page):
+            if span.startswith(("--", "plainloop ")) or span.split()[0] in APP:
+                assert set(re.findall(r"--[a-z][a-z-]*", span)) <= known, f"{page.name}: {span}"
+            if span.startswith("plainloop "):
+                assert span.split()[1] in APP, f"{page.name}: {span}"
+
+
+def test_the_make_targets_exist():
+    texts = [text for page in PAGES for text in (*shell_lines(page), *spans(page))]
+    named = {found[1] for text in texts if (found := re.match(r"make ([a-z-]+)", text))}
+    assert named - set(re.findall(r"(?m)^([a-z-]+):", (ROOT / "Makefile").read_text())) == set()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_an_example_file_names_a_command_that_loads_it(clone, path):
+    """test_patterns.py runs each of these files as a script."""
+    (words,) = filter(None, map(arguments, path.read_text("utf-8").splitlines()))
+    options = APP.parse_args(words, exit_on_error=False)[1].arguments["options"]
+    assert options.agent == f"examples/{path.name}" and options.load()
 
 
 def test_the_refunds_example_waits_and_then_pays_once(cli, served):
@@ -50,11 +213,17 @@ def test_the_refunds_example_waits_and_then_pays_once(cli, served):
     assert Path("refunds.log").read_text().split()[1:] == ["A1", "35.0"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_page_about_the_loop_is_current():
+    page = INCLUDE["PAGE"].read_text("utf-8")
+    assert page == INCLUDE["refreshed"](page), "docs/loop.md is out of date. Run `make docs`."
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in slugs, f"{path}#{anchor}"
