@@ -272,3 +272,15 @@ async def test_a_shared_commit_still_comes_when_its_task_is_cancelled_unstarted(
     for task in asyncio.all_tasks() - before:  # as a loop that ends does
         task.cancel()
     assert await asyncio.wait_for(asyncio.gather(first, group.join(2)), 5) == [1, 2]
+
+
+async def test_a_crowd_of_runs_shares_commits_and_each_is_stored_whole(provider, store):
+    provider.script(otherwise=lambda r: "3" if len(r.messages) > 2 else use("add", a=1, b=2))
+    agent, statements = Agent(provider.model(), tools=[add], store=store), []
+    await agent.run("Alone")
+    alone = [kind for kind, _ in records(store)]
+    await agent._store.db.run(lambda db: db.set_trace_callback(statements.append))
+    results = await asyncio.gather(*(agent.run("Together") for _ in range(100)))
+    assert {result.output for result in results} == {"3"}
+    assert [kind for kind, _ in records(store)] == alone * 101
+    assert statements.count("COMMIT") < 100 * 4  # a run makes seven when it is alone

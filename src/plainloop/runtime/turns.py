@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from plainloop.connections import for_this_loop
 from plainloop.core.calls import public_calls, public_pending, replacing
 from plainloop.core.run import Run
 from plainloop.core.text import Json, clean
@@ -20,6 +21,8 @@ from plainloop.runtime.program import Program, check_kind, opening, perform
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
+
+_AT_A_TIME = 8
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Turn:
     ) -> Result[Any]:
         session = new_id() if session is None else session
         check_names(session=session, key=key, user=self.user)
+        await _stagger()
         await self.agent.connect()
         start = opening(self.agent.name, key) | self.agent.message(input, require)
         start |= self._settings(None)
@@ -155,6 +159,16 @@ class Turn:
             member.check_prices()  # before anything is stored
         flags = {"flags": self.agent.flags} if self.agent.flags else {}
         return {"limits": vars(limits), "own": own is not None, **flags}
+
+
+async def _stagger() -> None:
+    """Let a burst of runs in a few at a time.
+
+    A loop takes all its tasks one stage on before the next. Without this, no run would send a
+    request until all were about to, and then all would wait for the model together.
+    """
+    async with await for_this_loop("starts", lambda: nullcontext(asyncio.Semaphore(_AT_A_TIME))):
+        await asyncio.sleep(0)
 
 
 def result_of(program: Program | None, run: Run, session: str, user: str | None) -> Result[Any]:

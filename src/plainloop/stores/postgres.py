@@ -17,7 +17,8 @@ class PostgresStore(Store):
         self._group: Group[tuple[Lease, list[Record]]] | None = None
 
     def share_commits(self) -> None:
-        self._group = Group(self._append_all)
+        if not (self._group and self._group.is_here):
+            self._group = Group(self._append_all)
 
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         if self._group and self._group.is_here:

@@ -13,6 +13,10 @@ from plainloop.stores.store import HELD, Store, columns, lost
 
 # Each commit rewrites whole pages of the log, so after this many it is worth emptying.
 _TIDY_AFTER = 250
+# A conflict is an earlier try, whose caller was cancelled before it learned of it.
+_APPEND = (
+    f"INSERT INTO events SELECT id, ?, ?, ?, ? FROM sessions WHERE {HELD} ON CONFLICT DO NOTHING"
+)
 _MATCH = "SELECT rowid FROM memory_terms WHERE memory_terms MATCH ?"
 
 
@@ -29,13 +33,12 @@ class SQLiteStore(Store):
 
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         def work(db: Connection) -> None:
-            if not db.execute(f"SELECT 1 FROM sessions WHERE {HELD}", held).fetchone():
+            added = db.executemany(_APPEND, rows).rowcount
+            if not (added or db.execute(f"SELECT 1 FROM sessions WHERE {HELD}", held).fetchone()):
                 raise lost()
-            # A conflict is an earlier try, whose caller was cancelled before it learned of it.
-            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
         held = lease.session, lease.number
-        rows = [(lease.session, *columns(record)) for record in records]
+        rows = [columns(record) + held for record in records]
         await self.db.write(work, sync=sync)
         self._commits += 1
 

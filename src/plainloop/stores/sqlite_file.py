@@ -60,7 +60,8 @@ class SQLiteFile:
             sync = any(sync for _, sync in members)
             return await self._commit(lambda db: [_outcome(work, db) for work, _ in members], sync)
 
-        self._group = Group(commit)
+        if not (self._group and self._group.is_here):
+            self._group = Group(commit)
 
     async def write(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Do the work in one transaction."""
@@ -73,9 +74,11 @@ class SQLiteFile:
             if sync:
                 db.execute("PRAGMA synchronous = FULL")
             try:
-                with db:
+                with db:  # which rolls back. Its own COMMIT would be compiled anew each time.
                     db.execute("BEGIN IMMEDIATE")
-                    return work(db)
+                    outcome = work(db)
+                    db.execute("COMMIT")
+                    return outcome
             finally:
                 if sync:
                     db.execute("PRAGMA synchronous = NORMAL")

@@ -16,6 +16,7 @@ from plainloop.stores.memories import MemoryStore
 
 SESSION = '(SELECT id FROM sessions WHERE "user" = ? AND name = ?)'
 HELD = "id = ? AND lease = ?"
+CROWD = 16  # sessions held at once, from which sharing commits saves more than it costs
 
 
 class Store(ABC):
@@ -24,6 +25,7 @@ class Store(ABC):
     location: str | None  # None in memory
     db: Database
     memories: MemoryStore
+    _leases = 0
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
         """Become the session's one writer, or raise SessionBusy."""
@@ -48,10 +50,14 @@ class Store(ABC):
 
         holder = new_holder()
         try:
-            return await self.db.transact(work)
+            lease = await self.db.transact(work)
         except BaseException:
             retire(holder)
             raise
+        self._leases += 1
+        if self._leases >= CROWD:
+            self.share_commits()
+        return lease
 
     async def renew(self, lease: Lease) -> None:
         query = f"UPDATE sessions SET expires = epoch() + ? WHERE {HELD}"
@@ -59,6 +65,7 @@ class Store(ABC):
 
     async def release(self, lease: Lease) -> None:
         retire(lease.holder)
+        self._leases -= 1
         query = f"UPDATE sessions SET holder = NULL WHERE {HELD}"
         await self.db.change(query, lease.session, lease.number)
 
