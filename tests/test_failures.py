@@ -240,3 +240,10 @@ async def test_arguments_that_come_as_an_object_are_taken(provider):
     item = {"type": "function_call", "call_id": 7, "name": "add", "arguments": {"a": 1, "b": 2}}
     provider.script(Raw({"status": "completed", "output": [item]}), "3")
     assert (await Agent(provider.model("responses"), tools=[add]).run("Go")).calls[0].result == "3"
+
+
+async def test_a_reply_cannot_go_on_for_ever(provider, monkeypatch):
+    monkeypatch.setattr("plainloop.providers.transport.MAX_SECONDS", 0)
+    provider.script("Too late")
+    with pytest.raises(ModelError, match="took more than"):
+        await Agent(provider.model(retries=0)).run("Hi")

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import logging
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -69,7 +70,7 @@ async def exchange(
 def _timeout(silence: float) -> Any:
     from aiohttp import ClientTimeout
 
-    return ClientTimeout(total=MAX_SECONDS, sock_connect=min(silence, 15), sock_read=silence)
+    return ClientTimeout(total=None, sock_connect=min(silence, 15), sock_read=silence)
 
 
 class _Bounded:
@@ -77,6 +78,7 @@ class _Bounded:
 
     def __init__(self, chunks: AsyncIterator[bytes], copy: list[bytes] | None) -> None:
         self._chunks, self._copy, self._size = chunks, copy, 0
+        self._deadline = time.monotonic() + MAX_SECONDS  # cheaper than a timer for each request
 
     def __aiter__(self) -> "_Bounded":
         return self
@@ -86,6 +88,8 @@ class _Bounded:
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise ModelError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB", "request")
+        if time.monotonic() > self._deadline:
+            raise ModelError(f"the reply took more than {MAX_SECONDS:,} s", "timeout")
         if self._copy is not None:
             self._copy.append(chunk)
         return chunk

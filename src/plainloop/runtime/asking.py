@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from plainloop.core.alarms import alarms
 from plainloop.core.decide import Ask, as_record
@@ -24,7 +25,8 @@ async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -
     listen = journal.tell if journal.emit else None
     try:
         async with Metered(journal.meter, model, state.size.tokens, action.max_tokens) as grant:
-            action = Ask(grant.max_tokens, action.last, action.without)
+            if grant.max_tokens != action.max_tokens:
+                action = replace(action, max_tokens=grant.max_tokens)
             request = requests.build(state, action)
             await journal.append("request", {**as_record(action), "sha256": request.sha256})
             seconds = journal.seconds_left(to_the_end=True)

@@ -123,6 +123,8 @@ class Calls:
         """Run these side by side, and empty the list."""
         if len(reads) == 1:
             await self._run(reads.pop())
+        if not reads:
+            return
         tasks = [asyncio.create_task(self._run(valid)) for valid in reads]
         reads.clear()
         try:

@@ -1,21 +1,14 @@
 """Calling a user's function so that it can neither hold up the loop nor outlive its timeout."""
 
 import asyncio
-import contextvars
 import inspect
-import os
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from queue import SimpleQueue
 from typing import Any
 
 from plainloop.core.events import CallStatus, Content
 from plainloop.core.text import Json, shorten
+from plainloop.runtime.threads import start_on_thread
 from plainloop.typed.content import to_content
-
-IDLE_THREADS = 64  # kept for the next calls; busy ones are not limited
 
 
 class Unshowable(Exception):
@@ -42,55 +35,71 @@ async def invoke(
     encode: Callable[[Any], Content] = to_content,
 ) -> Content | BaseException | None:
     """What the function returned, or what it raised, or None if it ran out of time."""
-    loop = asyncio.get_running_loop()
-    outcome: asyncio.Future[Any] = loop.create_future()
-    tasks: list[asyncio.Task[None]] = []
-
-    def settle(value: Any) -> None:
-        if outcome.done():
-            return
-        if inspect.isawaitable(value) or inspect.isasyncgen(value):
-            tasks.append(loop.create_task(finish(value)))
-        else:
-            outcome.set_result(value)
-
-    def call() -> Any:
-        value = function(*_positional(function, keywords), **keywords)
-        return value if inspect.isawaitable(value) or inspect.isasyncgen(value) else shown(value)
-
-    def shown(value: Any) -> Content | Unshowable:
-        try:
-            return encode(value)
-        except Exception as error:
-            return Unshowable(shorten(describe(error), 300))
-
-    async def finish(value: Any) -> None:
-        try:
-            value = call() if value is None else value
-            if inspect.isawaitable(value):
-                value = shown(await value)
-            elif inspect.isasyncgen(value):
-                value = shown([item async for item in value])
-        except (Exception, SystemExit, asyncio.CancelledError, Unwind) as error:
-            value = error
-        settle(value)
-
-    if inspect.iscoroutinefunction(function):
-        tasks.append(loop.create_task(finish(None)))
-    else:
-        _on_thread(call, settle)
+    call = _Invocation(function, keywords, encode)
+    call.start()
     # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
-    timer = None if seconds is None else loop.call_later(seconds, settle, None)
+    timer = None if seconds is None else call.loop.call_later(seconds, call.settle, None)
     try:
-        result: Content | BaseException | None = await outcome
+        result: Content | BaseException | None = await call.outcome
     finally:
         if timer:
             timer.cancel()
-        for task in tasks:
-            task.cancel()
+        if call.task:
+            call.task.cancel()
     if isinstance(result, Unwind):
         raise result
     return result
+
+
+class _Invocation:
+    """A sync function runs on a thread. An async one, or what it returns to await, in a task."""
+
+    def __init__(
+        self, function: Callable[..., Any], keywords: Json, encode: Callable[[Any], Content]
+    ) -> None:
+        self._function, self._keywords, self._encode = function, keywords, encode
+        self.loop = asyncio.get_running_loop()
+        self.outcome: asyncio.Future[Any] = self.loop.create_future()
+        self.task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        if inspect.iscoroutinefunction(self._function):
+            self.task = self.loop.create_task(self._finish(None))
+        else:
+            start_on_thread(self._call, self.settle)
+
+    def settle(self, value: Any) -> None:
+        if self.outcome.done():
+            return
+        if _is_async(value):
+            self.task = self.loop.create_task(self._finish(value))
+        else:
+            self.outcome.set_result(value)
+
+    def _call(self) -> Any:
+        value = self._function(*_positional(self._function, self._keywords), **self._keywords)
+        return value if _is_async(value) else self._shown(value)
+
+    def _shown(self, value: Any) -> Content | Unshowable:
+        try:
+            return self._encode(value)
+        except Exception as error:
+            return Unshowable(shorten(describe(error), 300))
+
+    async def _finish(self, value: Any) -> None:
+        try:
+            value = self._call() if value is None else value
+            if inspect.isawaitable(value):
+                value = self._shown(await value)
+            elif inspect.isasyncgen(value):
+                value = self._shown([item async for item in value])
+        except (Exception, SystemExit, asyncio.CancelledError, Unwind) as error:
+            value = error
+        self.settle(value)
+
+
+def _is_async(value: Any) -> bool:
+    return inspect.isawaitable(value) or inspect.isasyncgen(value)
 
 
 def describe(error: BaseException) -> str:
@@ -107,55 +116,3 @@ def _positional(function: Callable[..., Any], keywords: Json) -> list[Any]:
         return []
     parameters = inspect.signature(function).parameters.values()
     return [keywords.pop(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_ONLY]
-
-
-async def on_thread(call: Callable[[], Any]) -> Any:
-    """Like `asyncio.to_thread`, except that work which hangs cannot keep Python from exiting."""
-    future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-    _on_thread(call, lambda value: None if future.done() else future.set_result(value))
-    if isinstance(value := await future, BaseException):
-        raise value
-    return value
-
-
-def _on_thread(call: Callable[[], Any], deliver: Callable[[Any], None]) -> None:
-    loop, variables = asyncio.get_running_loop(), contextvars.copy_context()
-
-    def work(free: Callable[[], None]) -> None:
-        try:
-            value = variables.run(call)
-        except BaseException as error:
-            value = error
-        free()
-        with suppress(RuntimeError):  # the loop has closed, and nobody wants a late result
-            loop.call_soon_threadsafe(deliver, value, context=variables.copy())
-
-    idle = _idle(os.getpid())
-    try:
-        jobs = idle.pop()
-    except IndexError:
-        jobs = SimpleQueue()
-        threading.Thread(
-            target=_serve, args=[jobs, idle], name="plainloop-tool", daemon=True
-        ).start()
-    jobs.put(work)
-
-
-@cache
-def _idle(pid: int) -> list[SimpleQueue[Any]]:
-    """The queues of threads with nothing to do. Threads do not survive a fork."""
-    return []
-
-
-def _serve(jobs: SimpleQueue[Any], idle: list[SimpleQueue[Any]]) -> None:
-    """Not a ThreadPoolExecutor: hung tools would fill it, and keep Python from exiting."""
-
-    def free() -> None:
-        if len(idle) < IDLE_THREADS:
-            idle.append(jobs)
-        else:
-            jobs.put(None)
-
-    while job := jobs.get():
-        job(free)
-        del job  # it holds the call's arguments

@@ -6,7 +6,8 @@ import socket
 from typing import Any
 
 from plainloop.core.text import shorten
-from plainloop.runtime.invoke import Failure, on_thread
+from plainloop.runtime.invoke import Failure
+from plainloop.runtime.threads import on_thread
 from plainloop.tools.addresses import Network, is_allowed
 from plainloop.typed.content import is_image
 

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from plainloop.core.events import Content
 from plainloop.core.text import Json, parse_json, shorten
-from plainloop.runtime.invoke import Failure, on_thread
+from plainloop.runtime.invoke import Failure
 from plainloop.runtime.scope import Scope
+from plainloop.runtime.threads import on_thread
 from plainloop.tool import Tool
 from plainloop.typed.content import to_content
 

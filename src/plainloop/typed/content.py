@@ -39,6 +39,8 @@ def to_content(*values: Any) -> Content:
     """The values, each on a line of its own. An image leaves a numbered mark in its place."""
     if len(values) == 1 and isinstance(values[0], Content):
         return values[0]
+    if len(values) == 1 and type(values[0]) is str and len(values[0]) <= MAX_TEXT:
+        return Content(values[0])
     found = _Found(structured=len(values) == 1)
     text = "\n".join(_text(value, found) for value in values if value is not None)
     _Found().count(len(text))
