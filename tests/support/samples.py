@@ -52,4 +52,5 @@ async def collect(stream):
 
 
 def step(thought, **action):
+    action = {"need_tool": "tool" in action, **action}
     return json.dumps({"thought": thought, "action": action}, ensure_ascii=False)

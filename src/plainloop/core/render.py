@@ -42,7 +42,7 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             assert isinstance(before, Reply)
             results = [shown(call, stubbed=index < view.stubs) for call in item]
             if model.protocol == "json":
-                yield from _user(state, steps.results(before, results), after_user=False)
+                yield from _user(state, steps.results(state, before, results), after_user=False)
                 continue
             calls = _for_wire(state, before)
             for call, result in zip(calls, results, strict=True):
@@ -53,6 +53,8 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
 def _user(state: State, content: Content, *, after_user: bool) -> Iterator[Message]:
     if after_user and state.model.alternate:
         yield Message("assistant", "OK.")
+    if state.model.protocol == "json":
+        content = steps.message(state, content)
     content = _visible(state, content)
     yield Message("user", content.text, content.images)
 

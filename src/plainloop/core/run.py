@@ -11,6 +11,9 @@ from plainloop.core.text import Json
 from plainloop.core.values import Limits, Usage
 from plainloop.core.view import View
 
+# Reasons for an end that do not follow from anything in the run.
+OUTSIDE_CAUSES = "model_error", "usage_error", "quota"
+
 
 class Share(NamedTuple):
     """A part of the limits that is spoken for."""
@@ -140,7 +143,7 @@ class Run:
     @property
     def was_cut_short(self) -> bool:
         """By a crash or an exception, and not by anything that it did itself."""
-        return not self.end or self.end.get("reason") in ("model_error", "usage_error", "quota")
+        return not self.end or self.end.get("reason") in OUTSIDE_CAUSES
 
     @property
     def is_unfinished(self) -> bool:

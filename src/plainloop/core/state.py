@@ -31,6 +31,7 @@ class State:
     model: Settings = field(default_factory=lambda: Settings("", "", "", 0))
     history: list[Item] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    run: Run = field(init=False, repr=False, compare=False)  # the last of them, once there is one
     last_break: int = 0  # what comes before this item is not what the model saw at the time
     view: View = field(default_factory=View)
     size: Size = field(default_factory=Size)
@@ -59,13 +60,9 @@ class State:
         return self
 
     @property
-    def run(self) -> Run:
-        return self.runs[-1]
-
-    @property
     def learned_window(self) -> int | None:
         """Giving the model another `window` makes it forget what was learned."""
-        return self.windows.get((self.model.origin, self.model.window))
+        return self.windows.get((self.model.origin, self.model.window)) if self.windows else None
 
 
 def fold(records: Iterable[Record]) -> State:
@@ -179,7 +176,7 @@ def _start(state: State, record: Record, parent: Run | None) -> None:
         said = Reply(text, [], "end", "", (), None, None, "", estimate_tokens(text))
         _add(state, said if role == "assistant" else Content(text, [], "user"))
     places = record.seq, len(state.history)
-    run = Run(*names, data["text"], data["require"], *limits, *places, "flow" in data)
+    run = state.run = Run(*names, data["text"], data["require"], *limits, *places, "flow" in data)
     state.runs.append(run)
     state.flags = data.get("flags", {})
     if not run.is_flow:
@@ -260,14 +257,10 @@ def _overflow(state: State, cause: str) -> None:
 
 
 def _set_up(state: State, changes: Json) -> None:
-    def prefix() -> tuple[str, tuple[str, ...]]:
-        tools = state.model.protocol == "native" and state.setup.get("tools")  # else in `system`
-        return dumps([state.setup.get("system"), tools]), state.model.origin
-
-    before = prefix()
+    before = _prefix(state)
     state.setup = {**state.setup, **changes}
     state.model = Settings(**state.setup["model"])
-    if (after := prefix()) != before:
+    if (after := _prefix(state)) != before:
         state.last_break = len(state.history)
         state.accepted *= after[1] == before[1]
         system = estimate_tokens(state.setup["system"])
@@ -277,6 +270,11 @@ def _set_up(state: State, changes: Json) -> None:
             system -= tools
         for part, tokens in ((INSTRUCTIONS, system), (TOOLS, tools)):
             state.size.add(part, tokens - state.size.parts[part])
+
+
+def _prefix(state: State) -> tuple[str, tuple[str, ...]]:
+    tools = state.model.protocol == "native" and state.setup.get("tools")  # else in `system`
+    return dumps([state.setup.get("system"), tools]) if state.setup else "", state.model.origin
 
 
 def _reply(state: State, data: Json) -> None:

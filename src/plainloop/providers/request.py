@@ -29,6 +29,7 @@ class Requests:
     def __init__(self) -> None:
         self._basis: tuple[object, ...] | None = None
         self._rendered = 0
+        self._asked: tuple[Ask, int] | None = None  # what the tail was made for
 
     def build(self, state: State, ask: Ask) -> Request:
         model, wire = state.model, WIRES[state.model.wire]
@@ -39,16 +40,20 @@ class Requests:
                 self._add(item)
         self._rendered = len(state.history)
 
-        schema = None
+        if self._asked != (asked := (ask, len(state.runs))):
+            self._asked, self._tail = asked, self._tail_for(state, wire, ask)
+        digest = self._digest.copy()
+        digest.update(self._tail)
+        return Request(b"".join((self._prefix, self._tail)), digest.hexdigest())
+
+    def _tail_for(self, state: State, wire: Wire, ask: Ask) -> bytes:
+        model, schema = state.model, None
         if model.protocol == "json":
             allowed = [t for t in state.setup["tools"] if t["name"] not in (ask.without or ())]
-            schema = steps.schema([] if ask.last else allowed, state.setup["output"])
+            schema = steps.schema(state, [] if ask.last else allowed)
         fields = {name: value for name, value in model.fields.items() if name != "tools"}
         fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
-        tail = b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()
-        digest = self._digest.copy()
-        digest.update(tail)
-        return Request(b"".join((self._prefix, tail)), digest.hexdigest())
+        return b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()
 
     def _restart(self, state: State, wire: Wire) -> None:
         model = state.model
@@ -67,6 +72,7 @@ class Requests:
         self._prefix = bytearray(dumps(head).removesuffix("]}").encode())
         self._digest = hashlib.sha256(self._prefix)
         self._basis, self._rendered = (state.setup, state.last_break, state.view), 0
+        self._asked = None
         for item in opening:
             self._add(item)
 
