@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from conftest import PLAINLOOP
 from support.replies import use
-from support.samples import records, statuses
+from support.samples import add, records, statuses
 from support.shop import effects
 
-from plainloop import Agent, SessionBusy, Sessions, UsageError
+from plainloop import Agent, SessionBusy, Sessions, UsageError, tool
 from plainloop.testing import ScriptedModel, call
 
 SLOW = """
@@ -182,3 +182,10 @@ async def test_no_effect_starts_once_a_cancel_is_stored():
     agent = Agent(ScriptedModel([call("work", n=n) for n in range(5)]), tools=[work])
     assert (await agent.run("Go", session="s")).status == "cancelled"
     assert done == [0] and await cancels[0]
+
+
+def test_cancel_sync_ends_a_waiting_run(provider, file):
+    provider.script(use("add", a=1, b=2))
+    agent = Agent(provider.model(), tools=[tool(add.function, approval=True)], store=file)
+    assert agent.run_sync("Go", session="s").status == "waiting"
+    assert [agent.cancel_sync("s"), agent.cancel_sync("s")] == [True, False]

@@ -52,3 +52,7 @@ class ModelError(PlainloopError):
 def needs_extra(what: str, extra: str) -> str:
     """The message for a missing extra. plainloop is not on PyPI, so it is installed from source."""
     return f"{what} needs an extra. Run pip install '.[{extra}]' in plainloop's source folder."
+
+
+def not_text(path: object) -> UsageError:
+    return UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.")

@@ -11,7 +11,7 @@ from dotenv import dotenv_values, find_dotenv
 from platformdirs import user_data_path
 
 from plainloop.cli.terminal import say
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, not_text
 from plainloop.providers.presets import PRESETS
 from plainloop.typed.content import MAX_TEXT
 
@@ -25,16 +25,15 @@ def load_env() -> None:
         logging.Formatter("{path}: {message}", style="{", defaults={"path": path})
     )
     logging.getLogger("dotenv").handlers = [handler]
-    not_text = UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
     try:
         values = dotenv_values(path, encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise not_text from None
+        raise not_text(path) from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     for name, value in values.items():
         if "\0" in f"{name}{value}":
-            raise not_text
+            raise not_text(path)
         for spelling in {name, name.upper()}:
             if value and "=" not in name and not os.environ.get(spelling):
                 os.environ[spelling] = value

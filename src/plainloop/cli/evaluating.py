@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from plainloop.cli.options import Options
-from plainloop.cli.running import JsonFlag
+from plainloop.cli.options import JsonFlag, Options
 from plainloop.cli.terminal import answer, as_json, say, visible
 from plainloop.cli.view import line
 from plainloop.core.text import shorten
 from plainloop.errors import UsageError
+from plainloop.inspection.timeline import INDENT
 from plainloop.inspection.wording import total_text
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import new_id
 
 if TYPE_CHECKING:
-    from plainloop.evaluation.scores import Graded, Score
+    from plainloop.evaluation.grading import Graded
 
 Labels = Annotated[list[str] | None, Parameter(negative="")]
 
@@ -43,8 +43,8 @@ def eval_(
     """
     from plainloop.evaluation.attempts import attempt
     from plainloop.evaluation.cases import choose, read_cases
-    from plainloop.evaluation.grading import faults
-    from plainloop.evaluation.scores import Graded, scores
+    from plainloop.evaluation.grading import Graded, grade
+    from plainloop.evaluation.scores import scores
 
     if not 0 <= pass_rate <= 100:
         raise UsageError("--pass-rate is a percentage, from 0 to 100.")
@@ -56,16 +56,19 @@ def eval_(
             user = options.user or session  # so that no case remembers another
             with redirect_stdout(sys.stderr):  # what a tool prints is not the report
                 outcome = block_on(attempt(agent, case, session, user, limits))
-            results.append(graded := Graded(case, outcome, list(faults(case, outcome))))
+            results.append(graded := grade(case, outcome))
             verdict = {"name": case.name, "passed": not graded.faults, "faults": graded.faults}
             rows.append({**verdict, "session": session, "user": user, **vars(outcome)})
-            _tell(graded, [session, "--user", user, *_place(options)])
+            tell(graded)
+            if graded.faults:
+                where = shlex.join([session, "--user", user, *_place(options)])
+                say(f"{INDENT}plainloop show {where}", "dim")
     finally:  # what has been paid for is reported, even after Ctrl-C or an outage
         total, by_tag = scores(results)
         if results and json:
             answer(as_json({**vars(total), "tags": by_tag, "results": rows}))
         elif results:
-            answer(_table([*by_tag.items(), ("All", total)]))
+            answer(report(results))
     return int(100 * total.passed < pass_rate * total.cases)
 
 
@@ -75,21 +78,24 @@ def _place(options: Options) -> list[str]:
     return ["--agent", options.agent] if options.agent else []
 
 
-def _tell(graded: "Graded", where: list[str]) -> None:
+def tell(graded: "Graded") -> None:
     case, outcome, faults = graded
     heading = f"{visible(case.name)} · {total_text(outcome.usage, outcome.seconds)}"
     if not faults:
         return line("pass", heading, "green")
     said = [f"It said: {shorten(' '.join(outcome.answer.split()), 300)}"] * bool(outcome.answer)
     line("FAIL", "\n".join([heading, *faults, *said]), "red")
-    say(f"{'':13}plainloop show {shlex.join(where)}", "dim")
 
 
-def _table(rows: list[tuple[str, "Score"]]) -> str:
+def report(results: list["Graded"]) -> str:
+    """A table by tag. Steps, tokens and cost are means for a case."""
     from rich.cells import cell_len, set_cell_size
 
+    from plainloop.evaluation.scores import scores
+
+    total, by_tag = scores(results)
     cells = [["", "Passed", "Rate", "Steps a case", "Tokens in", "Tokens out", "Cost"]]
-    for tag, score in rows:
+    for tag, score in [*by_tag.items(), ("All", total)]:
         count, used = score.cases, score.usage
         means = f"{used.input_tokens / count:,.0f}", f"{used.output_tokens / count:,.0f}"
         cost = "unknown" if used.cost is None else f"${used.cost / count:.4f}"

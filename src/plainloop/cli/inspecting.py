@@ -7,8 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from plainloop.cli.approvals import how_to_decide, show_pending
-from plainloop.cli.options import Flag, Options, Place
-from plainloop.cli.running import JsonFlag
+from plainloop.cli.options import Flag, JsonFlag, Options, Place
 from plainloop.cli.terminal import answer, as_json, complain, say, visible
 from plainloop.core.state import fold
 from plainloop.core.text import shorten

@@ -5,8 +5,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from plainloop.cli.options import Flag, service_store
-from plainloop.cli.running import JsonFlag
+from plainloop.cli.options import Flag, JsonFlag, service_store
 from plainloop.cli.terminal import answer, as_json, say
 from plainloop.inspection.wording import clock
 from plainloop.service.accounts import Keys, UserLimits

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from cyclopts import App
 
-from plainloop.cli.options import Flag, Place
-from plainloop.cli.running import JsonFlag
+from plainloop.cli.options import Flag, JsonFlag, Place
 from plainloop.cli.terminal import answer, as_json, say, visible
 from plainloop.core.text import shorten
 from plainloop.core.values import Fact

@@ -26,6 +26,7 @@ from plainloop.stores import open_store
 from plainloop.stores.base import is_url, without_password
 
 Flag = Annotated[bool, Parameter(negative="")]  # with no --no- form
+JsonFlag = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 
 _MODEL_FLAGS = "model", "base_url", "protocol", "window"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from plainloop.cli.environment import task_text
-from plainloop.cli.options import Options, Place
+from plainloop.cli.options import JsonFlag, Options, Place
 from plainloop.cli.terminal import say
 from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.core.state import fold
@@ -14,8 +14,6 @@ from plainloop.core.text import parse_json
 from plainloop.errors import NotPending, UsageError
 from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.blocking import block_on
-
-JsonFlag = Annotated[bool, Parameter(negative="", help="Print JSON.")]
 
 
 def run(

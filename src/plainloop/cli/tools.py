@@ -1,7 +1,6 @@
 """The command that shows an agent's tools."""
 
-from plainloop.cli.options import Options, toolbox_of
-from plainloop.cli.running import JsonFlag
+from plainloop.cli.options import JsonFlag, Options, toolbox_of
 from plainloop.cli.terminal import answer, as_json, say, visible
 from plainloop.core.state import State, fold
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten

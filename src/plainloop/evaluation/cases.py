@@ -19,7 +19,7 @@ from pydantic import (
 
 from plainloop.core.text import MAX_DEPTH, Json, clean
 from plainloop.core.values import Status
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, not_text
 from plainloop.typed.parameters import explain
 
 MAX_FILE = 64 * 2**20  # bytes
@@ -71,7 +71,7 @@ def read_cases(path: str) -> list[Case]:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise not_text(path) from None
     if not (cases := list(_cases(path, text))):
         raise UsageError(f'{path} has no cases. Add one, as in {{"input": "6*7?", "expect": 42}}.')
     name, count = Counter(case.name for case in cases).most_common(1)[0]

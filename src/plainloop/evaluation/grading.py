@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from plainloop.core.text import dumps
 from plainloop.core.values import Call, Usage
@@ -26,7 +26,17 @@ class Outcome:
     seconds: float = 0.0
 
 
-def faults(case: Case, outcome: Outcome) -> Iterator[str]:
+class Graded(NamedTuple):
+    case: Case
+    outcome: Outcome
+    faults: list[str]
+
+
+def grade(case: Case, outcome: Outcome) -> Graded:
+    return Graded(case, outcome, list(_faults(case, outcome)))
+
+
+def _faults(case: Case, outcome: Outcome) -> Iterator[str]:
     if outcome.status != case.status:
         yield f"It ended {outcome.status}. {outcome.detail or ''}".strip()
         return

@@ -2,17 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from plainloop.core.values import Usage
-from plainloop.evaluation.cases import Case
-from plainloop.evaluation.grading import Outcome
-
-
-class Graded(NamedTuple):
-    case: Case
-    outcome: Outcome
-    faults: list[str]
+from plainloop.evaluation.grading import Graded
 
 
 @dataclass

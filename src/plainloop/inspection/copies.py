@@ -10,7 +10,7 @@ from plainloop.core.decide import Ask
 from plainloop.core.events import Record
 from plainloop.core.state import State, apply, fold
 from plainloop.core.text import MAX_DEPTH, Json, clean, dumps, parse_json
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, not_text
 from plainloop.inspection.timeline import is_step, timeline
 from plainloop.providers.request import Requests
 from plainloop.runtime.journal import new_id
@@ -116,7 +116,7 @@ def _lines(path: Path) -> Iterator[tuple[int, Json]]:
     except UsageError:
         raise
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise not_text(path) from None
     except ValueError as error:
         raise UsageError(
             f"{path}, line {number}: each line must be one JSON value ({error})."

@@ -12,6 +12,7 @@ from plainloop.core.calls import result_record
 from plainloop.core.decide import Action, Ask, Finish, Note, as_record
 from plainloop.core.events import Content, Record
 from plainloop.core.fitting import Compact
+from plainloop.core.run import OUTSIDE_CAUSES
 from plainloop.core.state import State, apply
 from plainloop.core.text import Json, clean, shorten
 from plainloop.errors import UsageError
@@ -128,7 +129,7 @@ class _Walk:
         self.matched += 1
 
     def _compare_end(self, end: Json) -> None:
-        if end.get("reason") in ("model_error", "usage_error", "quota"):
+        if end.get("reason") in OUTSIDE_CAUSES:
             return
         action = self._decide()
         recorded = Finish(end["status"], end.get("reason"), output=end.get("output"))

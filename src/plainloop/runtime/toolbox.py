@@ -15,7 +15,7 @@ from plainloop.runtime.reader import reader
 from plainloop.runtime.scope import Offer, Toolkit
 from plainloop.tool import Tool, ToolLike, collect
 
-_OURS = prompts.READER, prompts.SEARCHER, prompts.CALLER
+_FINDERS = prompts.SEARCHER, prompts.CALLER
 
 
 class Toolbox:
@@ -69,7 +69,7 @@ class Toolbox:
         """Past the limit, servers' tools are held back first, and built-in ones never."""
         self.tools = self._listed = self._own | remote
         self.holds_back = False
-        if self._limit is None or len(self.tools) <= self._limit or self.tools.keys() & _OURS[1:]:
+        if self._limit is None or len(self.tools) <= self._limit or self.tools.keys() & _FINDERS:
             return
         few = len(self._own) <= self._limit
         listed = {name: tool for name, tool in self._own.items() if few or tool._power}
@@ -95,7 +95,7 @@ def named(offers: list[Offer], taken: Iterable[str]) -> dict[str, Tool]:
 
     Where a name is wanted twice, no server gets it: each has its own name put in front.
     """
-    used, tools = {*taken, *_OURS}, list[Tool]()
+    used, tools = {*taken, *prompts.OWN_TOOLS}, list[Tool]()
     wanted = Counter([*used, *(_portable(offer.name) for offer in offers)])
     for offer in offers:
         if wanted[name := _portable(offer.name)] > 1:

@@ -7,7 +7,7 @@ the journal.
 import asyncio
 import itertools
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -50,11 +50,11 @@ class Feed:
 
 class Feeds:
     def __init__(self) -> None:
-        self._feeds: dict[str, Feed] = {}
+        self._feeds = defaultdict[str, Feed](Feed)
         self.readers, self.closed = 0, False
 
     def publish(self, job: str, event: Event) -> None:
-        feed = self._feeds.get(job) or self._feeds.setdefault(job, Feed())
+        feed = self._feeds[job]
         feed.events.append(event)
         feed.count, feed.heard = feed.count + 1, time.monotonic()
         if event.type == "end":  # a later reader may be reading a resumption
@@ -74,7 +74,7 @@ class Feeds:
 
     @contextmanager
     def reading(self, job: str) -> Iterator[Feed]:
-        feed = self._feeds.get(job) or self._feeds.setdefault(job, Feed())
+        feed = self._feeds[job]
         feed.readers, self.readers = feed.readers + 1, self.readers + 1
         try:
             yield feed

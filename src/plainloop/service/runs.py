@@ -49,7 +49,7 @@ class Runs:
     async def submit(
         self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
     ) -> Job:
-        id, title = f"run_{new_id()}{new_id()}", shorten(message["text"], 200)
+        id, title = _job_id(), shorten(message["text"], 200)
         job = Job(id, caller.user, agent, session or new_id(), id, "queued", title)
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
 
@@ -153,7 +153,7 @@ class Runs:
         await self.store.create(user, name, copy)
         for run in runs:
             if source := sources.get(run.key or ""):
-                id = f"run_{new_id()}{new_id()}"
+                id = _job_id()
                 status = run.end["status"] if run.end else "cancelled"
                 job = Job(id, user, source.agent, name, source.key, status, source.title)
                 await self.jobs.add_ended(job)
@@ -183,6 +183,10 @@ class Runs:
 
 def as_json(job: Job, result: Result[Any]) -> Json:
     return {"id": job.id, "agent": job.agent, "user": job.user, **jsonable(result)}
+
+
+def _job_id() -> str:
+    return f"run_{new_id()}{new_id()}"
 
 
 def _run_of(job: Job, state: State) -> Run | None:

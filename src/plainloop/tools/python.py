@@ -73,7 +73,7 @@ class Python(Toolkit):
         """
         run, record = scope(), {**described(code), "code": code}
         name, defined = record["name"], run.journal.state.defined
-        taken = {*map(python_name, run.tools), prompts.READER, prompts.SEARCHER, prompts.CALLER}
+        taken = {*map(python_name, run.tools), *prompts.OWN_TOOLS}
         if name in taken and name not in defined:
             raise Failure(f"There is already a tool {name}. Choose another name.")
         if len(defined.keys() | {name}) > MAX_DEFINED:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from plainloop.core.text import redacted, shorten
-from plainloop.errors import UsageError
+from plainloop.errors import UsageError, not_text
 
 _MAX_FILE = 2**22  # bytes
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?}")
@@ -48,7 +48,7 @@ def read_file(path: str | os.PathLike[str], *, trust: bool) -> list[Place]:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise not_text(path) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} is not JSON, which has no comments or last commas: {error}."
