@@ -5,7 +5,7 @@ TASK ?= How many days are left until the end of this month, and what is 17.5% of
 MCP_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 export TASK
 
-.PHONY: demo test lint test-model soak bench programs
+.PHONY: demo test lint test-model soak bench eval programs
 
 demo: .venv/.local
 	@$(BIN)/plainloop run "$$TASK" </dev/null
@@ -29,8 +29,14 @@ test-model: .venv/.dev programs
 soak: .venv/.dev programs
 	$(BIN)/pytest -m soak -s --timeout 0
 
-bench: .venv/.dev programs
-	$(BIN)/python benchmarks/run.py
+# The first part redraws docs/speed.svg. Choose parts with PARTS="speed service".
+bench: .venv/.dev .venv/.peers programs
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+# Tasks on the 3B model, in plainloop and then in pydantic-ai.
+eval: .venv/.local .venv/.peers
+	$(BIN)/plainloop eval evals/cases.jsonl --agent evals/agent.py --store evals/runs.db --pass-rate 0
+	$(BIN)/python evals/compare.py
 
 # Copies the loop's source and its line counts into docs/loop.md.
 .PHONY: docs
@@ -54,6 +60,11 @@ venv-module:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[local,embeddings,code,mcp,search,server,cluster,otel,dev]'
 	@touch $@ .venv/.local
+
+.venv/.peers: benchmarks/peers.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 # What the tests run, as COMMAND:PACKAGE. A test whose program is missing is skipped by name.
 PROGRAMS := git:git bwrap:bubblewrap npm:npm initdb:postgresql redis-server:redis-server chromium:chromium

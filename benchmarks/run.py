@@ -1,45 +1,12 @@
-"""`make bench`, or some of its parts: run.py speed storage context recall children service."""
+"""`make bench`, or some parts: run.py speed costs storage context recall children service."""
 
 import compileall
 import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-HERE = Path(__file__).parent
-REPEATS = 5
-
-
-def measure(script, url, *arguments, store=None):
-    # Here and not in the system's temporary folder, which is often in memory.
-    with tempfile.TemporaryDirectory(dir=HERE) as folder:
-        command = [
-            sys.executable,
-            HERE / script,
-            url,
-            store or f"{folder}/a.db",
-            *map(str, arguments),
-        ]
-        return [float(number) for number in subprocess.check_output(command).split()]
-
-
-def compare(label, url, kind, steps, runs, column):
-    """The two take turns, so that a busy moment affects both."""
-    pairs = [
-        [measure("client.py", url, which, steps, runs)[column] for which in (kind, "bare")]
-        for _ in range(REPEATS)
-    ]
-    ours, bare = (statistics.median(values) * 1000 for values in zip(*pairs, strict=True))
-    print(f"| {label} | {ours:.2f} ms | {bare:.2f} ms | {ours / bare:.1f}x |")
-
-
-def speed(url):
-    print("| CPU | plainloop | Bare loop | Ratio |\n|---|---|---|---|")
-    compare("Per step, 10-step runs", url, "read-only", 10, 60, column=1)
-    compare("Per step, 200-step runs", url, "read-only", 200, 3, column=1)
-    compare("Per step, 10-step runs, each call synced to disk", url, "synced", 10, 60, column=1)
-    compare("From process start to the first answer", url, "read-only", 1, 1, column=0)
+from measuring import HERE, measure
+from speed import costs, speed
 
 
 def storage(url):
@@ -115,7 +82,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, storage, context, recall, children, service):
+            for part in (speed, costs, storage, context, recall, children, service):
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

@@ -4,9 +4,19 @@ Each library is used as its own introduction shows, with its limit of steps lift
 """
 
 import json
+import os
 
 MODEL = "gpt-4.1-mini"  # a priced model, so that plainloop prices each step
 STEPS = 10_000
+
+# No telemetry and no version checks.
+os.environ |= {
+    "AGNO_TELEMETRY": "false",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
 
 
 def fetch(page: int) -> str:

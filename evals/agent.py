@@ -1,7 +1,7 @@
 """The agent that `make eval` tests. Apart from its limit of steps, everything is the default."""
 
-from desk import INSTRUCTIONS, TOOLS
+from desk import INSTRUCTIONS, STEPS, TOOLS
 
 from plainloop import Agent, Limits
 
-agent = Agent("local", instructions=INSTRUCTIONS, tools=TOOLS, limits=Limits(steps=8))
+agent = Agent("local", instructions=INSTRUCTIONS, tools=TOOLS, limits=Limits(steps=STEPS))

@@ -5,6 +5,7 @@ from itertools import cycle
 from simpleeval import simple_eval
 
 INSTRUCTIONS = "You work at the help desk of a shop."
+STEPS = 6  # for one message
 
 _WEATHER = {
     ("lisbon", "里斯本"): (19, "sunny"),

@@ -58,15 +58,10 @@ def git_url(source):
 
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_it_installs_outside_the_checkout_and_runs_a_task(served, source, tmp_path, package):
-    sh(sys.executable, "-m", "venv", tmp_path / "env")
-    sh(
-        "env/bin/pip",
-        "install",
-        "--no-compile",
-        "--constraint",
-        ROOT / "constraints.txt",
-        package(source),
-    )
+    sh(sys.executable, "-m", "venv", "--without-pip", "env")
+    pip = sys.executable, "-m", "pip", "--python", "env/bin/python"
+    sh(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package(source))
+    assert sum(file.stat().st_size for file in Path("env/lib").rglob("*")) < 50_000_000
     shutil.rmtree(source)
     served.script(
         use("calculate", expression="6*7"), lambda request: request.messages[-1]["content"]
@@ -95,3 +90,12 @@ print(*{"aiohttp", "genai_prices", "jsonschema", "xllamacpp"} & set(sys.modules)
         sh(sys.executable, "-B", "-c", program, env={**os.environ, "HOME": str(tmp_path)}) == "\n"
     )
     assert os.listdir() == [".env"]
+
+
+def test_the_help_loads_no_http_client_or_server():
+    command = sys.executable, "-X", "importtime", "-m", "plainloop", "--help"
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "eval" in done.stdout and "plainloop.cli" in loaded
+    clients = {"aiohttp", "httpx", "httpx2", "requests", "urllib3", "http.client"}
+    assert not loaded & {*clients, "fastapi", "starlette", "uvicorn", "http.server"}

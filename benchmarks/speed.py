@@ -1,0 +1,87 @@
+"""plainloop beside a bare loop and four other libraries. It also draws docs/speed.svg."""
+
+import sys
+import tempfile
+from collections import defaultdict
+from statistics import median
+
+import chart
+from measuring import HERE, PEERS_PYTHON, measure
+
+ROUNDS = 3
+PEERS = {
+    "agno": "agno",
+    "pydantic-ai": "pydantic_ai",
+    "openai-agents": "openai_agents",
+    "LangGraph": "langgraph",
+}
+RUNNERS = {"plainloop": "plainloop", "Bare loop": "bare", **PEERS}
+WORKLOADS = {
+    "CPU per step, 10-step runs": (10, 40),
+    "CPU per step, one 200-step run": (200, 1),
+    "CPU per step, 500 runs at once": (5, 500, "at-once"),
+}
+SHORT, LONG, CROWD = WORKLOADS
+WALL, START, MEMORY = "Time for those 500", "CPU from start to first answer", "Peak memory by then"
+IDEAL = 2.5  # seconds, for five replies of 500 ms
+# Each row's unit, and how many times better than the best peer plainloop has to be.
+ROWS = {
+    SHORT: ("ms", 2),
+    LONG: ("ms", 6),
+    CROWD: ("ms", 3),
+    WALL: ("s", 1),
+    START: ("s", 2.5),
+    MEMORY: ("MB", 1),
+}
+
+
+def client(url, runner, *workload, **variables):
+    python = PEERS_PYTHON if runner in PEERS.values() else sys.executable
+    return measure("client.py", url, runner, *workload, python=python, **variables)
+
+
+def speed(url):
+    samples = {row: defaultdict(list) for row in ROWS}
+    for _ in range(ROUNDS):  # they take turns, so that a busy moment affects them all
+        for row, workload in WORKLOADS.items():
+            for name, runner in RUNNERS.items():
+                start, memory, step, wall = client(url, runner, *workload)
+                found = {row: step * 1000, START: start, MEMORY: memory}
+                for figure, value in (found | ({WALL: wall} if row == CROWD else {})).items():
+                    samples[figure][name].append(value)
+    table = {row: {name: median(v) for name, v in of.items()} for row, of in samples.items()}
+
+    print(f"| | {' | '.join(RUNNERS)} | Lead over the best peer |\n|{'---|' * (len(RUNNERS) + 2)}")
+    misses = []
+    for row, (unit, required) in ROWS.items():
+        lead = min(table[row][peer] for peer in PEERS) / table[row]["plainloop"]
+        cells = (chart.figure(value, unit) for value in table[row].values())
+        print(f"| {row} | {' | '.join(cells)} | {lead:.1f}x |")
+        misses += [f"{row}: the lead is under {required}x."] * (lead < required)
+    ours, bare = (table[WALL][name] / IDEAL for name in ("plainloop", "Bare loop"))
+    print(f"\nThe 500 runs took {ours:.2f} times the ideal, and the bare loop's {bare:.2f} times.")
+    misses += [f"{WALL}: over 1.5 times the ideal."] * (ours > 1.5)
+    print("\n".join(f"MISSED. {miss}" for miss in misses) or "Every target is met.", flush=True)
+    panels = [(row, unit, table[row]) for row, (unit, _) in ROWS.items()]
+    (HERE.parent / "docs/speed.svg").write_text(chart.draw(panels, "plainloop"), "utf-8")
+
+
+def costs(url):
+    """What the other libraries have no counterpart of here, or would take many minutes for."""
+
+    def step(runner, steps, runs, rounds=ROUNDS):
+        tries = [client(url, runner, steps, runs) for _ in range(rounds)]
+        cpu, wall = (median(column) for column in list(zip(*tries, strict=True))[2:])
+        return f"{cpu * 1000:.2f} ms | {wall * 1000 / steps / runs:.2f} ms"
+
+    print("\n| A step | CPU | By the clock |\n|---|---|---|")
+    print(f"| In 10-step runs, with a read-only tool | {step('plainloop', 10, 40)} |")
+    print(f"| The same, with each call synced to disk | {step('synced', 10, 40)} |")
+    print(f"| In one run of 2,000 steps | {step('plainloop', 2000, 1, rounds=1)} |")
+    print(f"| In a bare loop of 2,000 steps | {step('bare', 2000, 1, rounds=1)} |")
+    pairs = []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as cache:
+            pairs.append([client(url, "plainloop", 1, 1, XDG_CACHE_HOME=cache)[0] for _ in "12"])
+    cold, warm = map(median, zip(*pairs, strict=True))
+    print(f"\nA start takes {cold:.2f} s of CPU with no prices cached, and then {warm:.2f} s.")
