@@ -9,7 +9,8 @@ MAX_TERMS = 64  # of a query
 
 # Scripts that put no space between words: Thai, kana, Chinese characters and Hangul.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
-_RUN = re.compile(rf"([{UNSPACED}]+)|[^\W_{UNSPACED}]+")
+# Not compiled here: its ranges would take a twentieth of the time that importing plainloop does.
+_RUN = rf"([{UNSPACED}]+)|[^\W_{UNSPACED}]+"
 _FILLER_WORDS = """
     a an the i me my mine am is are was were be been do does did has have had of s t m
     user users really very much also too now that this it to"""
@@ -39,7 +40,7 @@ def stem(word: str) -> str:
 
 
 def _pieces(text: str, *, query: bool) -> Iterator[str]:
-    for run in _RUN.finditer(plain(text)):
+    for run in re.finditer(_RUN, plain(text)):
         if not (characters := run[1]):
             yield run[0][:64]
             if not query and (versioned := re.fullmatch(r"([a-z]{3,64})\d+", run[0])):
