@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from support.replies import Say
 from support.samples import add, collect, statuses, step
 
-from plainloop import Agent, Limits, Sessions, tool
+from plainloop import Agent, Limits, Model, Sessions, tool
 
 ADD = step("Add them.", tool="add", arguments={"a": 1, "b": 2})
 
@@ -40,13 +40,18 @@ async def test_the_grammar_allows_only_one_real_call_or_an_answer(provider):
     assert first(call) and first(answer) and last(answer) and not last(call)
     assert not first(json.loads(step("", tool="subtract", arguments={})))
     assert not first(json.loads(step("", tool="add", arguments={"a": 1})))
-    assert not first({**call, "result": 3}) and not first({**call, "action": [call["action"]] * 2})
+    assert not first({**call, "result": 3}) and not first({**call, "tool": ["add", "add"]})
+    assert not first({**call, "need_tool": False}) and not first({**answer, "need_tool": True})
 
 
 async def test_the_prompt_holds_no_step_that_could_be_copied(provider):
     provider.script(step("", answer="Hi"))
     await Agent(provider.model(protocol="json"), tools=[add]).run("Hi")
     assert not re.search(r'"\s*:\s*["{\d]', provider.requests[0].messages[0]["content"])
+
+
+def test_openai_itself_is_sent_no_schema():
+    assert Model("openai", protocol="json")._settings.json_mode is None
 
 
 async def test_a_vendor_without_schemas_is_asked_for_plain_json(provider):

@@ -15,10 +15,10 @@ RULES_WITHOUT_TOOLS = "Answer in the user's language. Say so when you do not kno
 TYPED_ANSWER = "Your final answer must be JSON alone, and valid against this schema:\n{schema}"
 
 STEPS = (
-    'Work in steps. Each reply is one line of JSON, with "thought" and "action". '
-    '"thought" is one short sentence in English: the first thing that you still lack and which '
-    'tool gives it, or that you lack nothing. "action" begins with "need_tool". If that is true, '
-    '"tool" and "arguments" follow. If it is false, "answer" is your reply to the user. '
+    'Work in steps. Each reply is one line of JSON. "thought" is one short sentence in English: '
+    "the first thing that you still lack and which tool gives it, or that you lack nothing. "
+    'If "need_tool" is true, "tool" and "arguments" follow. If it is false, "answer" is your '
+    "reply to the user. "
     "Never make up an id, address or amount for a call: get it from another tool first."
 )
 

@@ -64,7 +64,7 @@ def _assistant(state: State, reply: Reply, index: int) -> Message:
     intact = index >= state.last_break or not model.bound_reasoning
     native = reply.native if reply.origin == model.origin and intact else None
     if model.protocol == "json":
-        return Message("assistant", steps.written(reply), native=native)
+        return Message("assistant", steps.written(state, reply), native=native)
     text = reply.text if reply.text.strip() else "" if reply.calls else prompts.NO_OUTPUT
     return Message("assistant", text, calls=_for_wire(state, reply), native=native)
 

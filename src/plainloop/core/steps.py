@@ -55,7 +55,7 @@ def _described(tool: Json) -> Iterator[str]:
 def schema(state: State, tools: list[Json]) -> Json:
     """The model first says whether it needs a tool: asked only which, it picks one regardless."""
     definitions: Json = {}
-    output, current = state.setup["output"], state.model.renderer > 1
+    output, thought = state.setup["output"], {"type": "string"}
 
     def embedded(inner: Json, prefix: str) -> Json:
         # References start at the root, so each schema's definitions move there under a prefix.
@@ -63,19 +63,20 @@ def schema(state: State, tools: list[Json]) -> Json:
         definitions.update({f"{prefix}.{k}": v for k, v in moved.pop("$defs", {}).items()})
         return moved
 
-    calling: Json = {"need_tool": {"const": True}} if current else {}
-    answering: Json = {"need_tool": {"const": False}} if current else {}
-    if current and not output and is_chinese(state.run.input):
-        answering["language"] = {"const": "中文"}  # or the English around it carries on
-    actions = [
-        _record(
-            **calling, tool={"const": t["name"]}, arguments=embedded(t["parameters"], t["name"])
-        )
-        for t in tools
+    calls: list[Json] = [
+        {"tool": {"const": tool["name"]}, "arguments": embedded(tool["parameters"], tool["name"])}
+        for tool in tools
     ]
-    answer = embedded(output, "") if output else {"type": "string"}
-    actions.append(_record(**answering, answer=answer))
-    step = _record(thought={"type": "string"}, action={"anyOf": actions})
+    answer: Json = {"answer": embedded(output, "") if output else {"type": "string"}}
+    if state.model.renderer == 1:
+        step = _record(thought=thought, action={"anyOf": [_record(**a) for a in (*calls, answer)]})
+    else:
+        # Flat, because once it has opened an "action" a small model nearly always calls a tool.
+        if not output and is_chinese(state.run.input):  # or it carries on in English
+            answer = {"language": {"const": "中文"}, **answer}
+        forms = [_record(thought=thought, need_tool={"const": True}, **call) for call in calls]
+        forms.append(_record(thought=thought, need_tool={"const": False}, **answer))
+        step = {"type": "object", "anyOf": forms}
     return {**step, "$defs": definitions} if definitions else step
 
 
@@ -116,7 +117,7 @@ def read(reply: Json, *, typed: bool) -> Json:
     return {**reply, "text": answer if as_is else "" if answer is None else dumps(answer)}
 
 
-def written(reply: Reply) -> str:
+def written(state: State, reply: Reply) -> str:
     """A reply as a step, also when it was made with native calls."""
     if reply.step:
         return reply.step
@@ -124,10 +125,11 @@ def written(reply: Reply) -> str:
         {"tool": call.through or call.name, "arguments": call.proposed} for call in reply.calls
     ]
     thought = reply.text if actions else ""
-    return "\n".join(
-        dumps({"thought": thought, "action": action})
+    forms = (
+        {"action": action} if state.model.renderer == 1 else {"need_tool": bool(actions), **action}
         for action in actions or [{"answer": reply.text}]
     )
+    return "\n".join(dumps({"thought": thought, **form}) for form in forms)
 
 
 def message(state: State, said: Content) -> Content:
