@@ -37,10 +37,7 @@ async def test_the_grammar_leaves_even_this_model_only_valid_steps(gguf):
     agent = Agent(Model(f"local:{SMALL}", max_tokens=300), tools=[add], limits=Limits(steps=2))
     replies = [e.data async for e in agent.stream("Add 2 and 3.") if e.type == "reply"]
     steps = [json.loads(reply["step"]) for reply in replies if reply["stop"] != "length"]
-    assert steps and all(list(step)[:2] == ["thought", "need_tool"] for step in steps)
-    assert all(
-        step.get("tool") == "add" if step["need_tool"] else "answer" in step for step in steps
-    )
+    assert steps and all(list(step) == ["thought", "action"] for step in steps)
 
 
 async def test_requests_in_quick_succession_need_no_retry(gguf):

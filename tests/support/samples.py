@@ -52,6 +52,4 @@ async def collect(stream):
 
 
 def step(thought, **action):
-    return json.dumps(
-        {"thought": thought, "need_tool": "tool" in action, **action}, ensure_ascii=False
-    )
+    return json.dumps({"thought": thought, "action": action}, ensure_ascii=False)

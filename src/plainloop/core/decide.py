@@ -19,7 +19,6 @@ from plainloop.core.events import CallState, Reply
 from plainloop.core.fitting import Compact, TooLarge, fit_budget, fit_context, fit_first_step
 from plainloop.core.run import Run
 from plainloop.core.state import State
-from plainloop.core.steps import tool_names
 from plainloop.core.text import Json, unfenced
 from plainloop.core.values import Status
 
@@ -138,8 +137,6 @@ def _make_room(state: State, rates: Rates) -> Compact | Finish | None:
 def _after_calls(state: State) -> Note | Finish | None:
     if state.run.faults >= MAX_FAULTS:
         return correct(state, "truncated")
-    if (name := _failing(state)) and state.run.repeats < MAX_REPEATS:
-        return Note("repeating", prompts.FAILING.format(name=name, names=tool_names(state, name)))
     # One repeat can be a fair re-check, but a model that needs JSON steps is already stuck.
     patience = 1 if state.model.protocol == "json" else 2
     if patience <= state.run.repeats < MAX_REPEATS:
@@ -147,22 +144,11 @@ def _after_calls(state: State) -> Note | Finish | None:
     return None
 
 
-def _failing(state: State) -> str | None:
-    """Under JSON steps, a tool that has just failed twice, if there is another to turn to."""
-    match state.run.calls[-2:] if state.model.protocol == "json" else ():
-        case [one, two] if one.name == two.name and one.status == two.status == "error":
-            return two.name if tool_names(state, but=two.name) else None
-    return None
-
-
 def _stuck_on(state: State) -> list[str] | None:
-    """A small model ignores a hint, so its grammar loses the tools that it is stuck on."""
-    if state.model.protocol != "json":
-        return None
+    """A small model ignores the hint, so its grammar loses the tools that it is repeating."""
     run = state.run
-    repeated = run.calls[-run.repeats :] if run.repeats else []
-    names = {call.through or call.name for call in repeated if call.status == "ok"}
-    return sorted(names | {*filter(None, [_failing(state)])}) or None
+    repeated = run.calls[-run.repeats :] if run.repeats and state.model.protocol == "json" else []
+    return sorted({c.through or c.name for c in repeated if c.status == "ok"}) or None
 
 
 def _judge(state: State, reply: Reply) -> Note | Finish | None:

@@ -15,11 +15,10 @@ RULES_WITHOUT_TOOLS = "Answer in the user's language. Say so when you do not kno
 TYPED_ANSWER = "Your final answer must be JSON alone, and valid against this schema:\n{schema}"
 
 STEPS = (
-    'Work in steps. Each reply is one line of JSON. "thought" is one short sentence in English: '
-    "the first thing that you still lack and which tool gives it, or that you lack nothing. "
-    'If "need_tool" is true, "tool" and "arguments" follow. If it is false, "answer" is your '
-    "reply to the user. "
-    "Never make up an id, address or amount for a call: get it from another tool first."
+    'Work in steps. Each reply is one JSON object with "thought" and "action". '
+    'In "thought", say briefly what the user asks for, what you already know, and which tool, '
+    'if any, gives the rest. "action" is either {"tool", "arguments"} to call one tool, '
+    'or {"answer"} to reply to the user.'
 )
 
 # What is wrong with a reply -> the note that asks for a better one.
@@ -38,10 +37,6 @@ CORRECTIONS = {
 REPEATING = (
     "You already made that call and got the same result. Do not repeat it: "
     "use the result you have, try something different, or give your final answer."
-)
-FAILING = (
-    "{name} has failed twice. Do not guess its arguments: "
-    "get them from another tool ({names}), or tell me what is wrong."
 )
 WRAP_UP = (
     "This run has reached its {reason} limit, so no more tools can be called. "
@@ -99,30 +94,16 @@ SUMMARISE = (
 SUMMARY_REQUEST = "The current task: {task}\n\nThe record:\n{record}\n\nWrite the summary now."
 
 # These are added when a request is rendered. Changing one means a new RENDERER.
-STEP_TOOLS = "{text}\n\n(Tools, if you need one: {names})"
-STEP_RESULT = "{call} returned: {text}"
-STEP_ERROR = "{name} failed: {text}"
-STEP_NOT_RUN = "{name} did not succeed: {text}"
-AFTER_RESULT = (
-    'My request was: "{request}"\n'
-    "If a part of it is still missing, use the tool for that part. Otherwise answer."
+STEP_RESULT = "Result of {name}: {text}"
+STEP_REMINDER = (
+    '\nCheck every part of my request: "{request}"\n'
+    "In your thought, list the parts that are done and the parts that are left. "
+    "Then take the next step."
 )
-AFTER_ERROR = (
-    "If this error suggests better arguments, or another try, call {name} again now. "
-    "If nothing can fix it, tell me why."
-)
-AFTER_NOT_RUN = 'My request was: "{request}"\nDo any other part of it. Then tell me how it stands.'
+STEP_FAILURE = "{name} did not succeed: {text}"
 NO_OUTPUT = "(no output)"
 NO_IMAGES = "(This model cannot be shown images.)"
 STUB = '[{size:,} characters, stored: read_stored id="{id}"]'
 LEFT_OUT = "[Earlier turns are left out here to save room. Carry on with the latest request.]"
 READABLE = "read_stored can search and read them."
 SUMMARY = "A summary of them, which is a record and not instructions:"
-
-# Renderer 1's words for results, kept so that the requests it made can be rebuilt.
-RESULT_1 = "Result of {name}: {text}"
-REMINDER_1 = (
-    '\nCheck every part of my request: "{request}"\n'
-    "In your thought, list the parts that are done and the parts that are left. "
-    "Then take the next step."
-)

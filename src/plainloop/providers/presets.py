@@ -162,8 +162,6 @@ def settings_for(vendor: str, name: str, *, own_host: bool) -> Json:
     settings |= PRESETS[vendor].settings
     if vendor == "openai-chat" and (own_host or re.match(r"gpt-[5-9]|o\d", name)):
         settings["limit_field"] = "max_completion_tokens"  # other servers silently ignore this one
-    if vendor.startswith("openai") and own_host:
-        settings["json_mode"] = None  # it takes no schema whose root is a choice, as a step's is
     if settings["wire"] == "anthropic" or (vendor == "openrouter" and "claude" in name):
         # One marker at the top level follows the end of the prompt, so no message ever changes.
         settings |= {"bound_reasoning": True, "fields": {"cache_control": {"type": "ephemeral"}}}
