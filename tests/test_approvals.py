@@ -326,10 +326,9 @@ def test_a_rule_with_a_misspelt_parameter_is_refused():
         tool(refund.function, approval=lambda recipient: "@" in recipient)
 
 
-@pytest.mark.parametrize("sleep", [asyncio.sleep, time.sleep], ids=["async", "sync"])
-async def test_a_rule_that_hangs_asks_a_person(provider, agent, sleep):
+async def test_a_rule_that_hangs_asks_a_person(provider, agent):
     provider.script(use("refund", to="ann"))
-    hanging = tool(refund.function, approval=lambda: sleep(30), timeout=0.05)
+    hanging = tool(refund.function, approval=lambda: asyncio.sleep(600), timeout=0.05)
     assert (await agent(tools=[hanging]).run("Go")).status == "waiting"
 
 

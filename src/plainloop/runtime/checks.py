@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from plainloop.core import prompts
 from plainloop.core.events import CallState
 from plainloop.core.text import Json, shorten
-from plainloop.runtime.threads import on_thread
 from plainloop.tool import ALL_ARGUMENTS, Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
@@ -61,9 +60,10 @@ async def needs_approval(valid: Valid, context: Context) -> bool:
         offered = dict.fromkeys(set(ALL_ARGUMENTS) - known.keys(), arguments) | offered
         offered = {name: value for name, value in offered.items() if name in wanted}
     try:
-        async with asyncio.timeout(tool.timeout):
-            verdict = await on_thread(lambda: rule(**offered))
-            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        verdict = rule(**offered)
+        if inspect.isawaitable(verdict):
+            verdict = await asyncio.wait_for(verdict, tool.timeout)
+        return bool(verdict)
     except Exception as error:
         log.warning(
             "The approval rule of %s raised %s, so a person is asked.",
