@@ -22,6 +22,19 @@ from support.teams import cast, said, turn
 from plainloop.server import Keys
 
 AGENT = "--agent", ROOT / "tests/support/served.py"
+BUSY = """
+import asyncio, time
+from plainloop import Agent
+
+async def hog():
+    while True:
+        with open("effects.log", "a") as log:
+            log.write("a turn of the loop\\n")
+        time.sleep(0.05)
+        await asyncio.sleep(0)
+
+busy = Agent("openai-chat:gpt-6-luna", tools=[hog])
+"""
 
 
 @pytest.fixture
@@ -227,3 +240,22 @@ async def test_every_run_finishes_through_kills_pauses_and_outages(
     for result in results:
         for call in result["calls"]:
             assert call["status"] == "unknown" or ran[f"{call['name']} {result['session']}"]
+
+
+async def test_a_busy_loop_takes_many_connections_in_one_turn(served, http, tmp_path):
+    (tmp_path / "busy.py").write_text(BUSY)
+    served.script(use("hog"), "Done.")
+    process = Process("serve", "--agent", tmp_path / "busy.py", "--port", 0)
+    try:
+        await process.started()
+        await Client(http, process.url, process.out.strip()).submit(agent="busy")
+        before = len(await eventually(effects))
+
+        async def status():
+            async with http.get(f"{process.url}/metrics") as response:
+                return response.status
+
+        assert await asyncio.gather(*(status() for _ in range(100))) == [200] * 100
+        assert len(effects()) - before < 60
+    finally:
+        process.kill()

@@ -23,6 +23,9 @@ from plainloop.service.service import Service
 
 log = logging.getLogger("plainloop.service")
 
+# uvloop accepts one connection from each listener in a turn, and a busy loop's turns are long.
+_DOORS = 1 if sys.platform == "win32" else 32
+
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -103,7 +106,8 @@ async def _serve(
             timeout_graceful_shutdown=3,
             timeout_keep_alive=75,  # longer than clients and proxies keep a connection idle
         )
-        serving = asyncio.create_task((server := _Server(config)).serve([listener]))
+        doors = [listener, *(listener.dup() for _ in range(_DOORS - 1))]
+        serving = asyncio.create_task((server := _Server(config)).serve(doors))
         host, port = listener.getsockname()[:2]
         fields["url"] = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     # Collections would otherwise go through all that is loaded, and every live run, many times.
