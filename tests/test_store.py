@@ -259,6 +259,9 @@ def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):
         ["refund ann 5 ann"],
     )
     assert agent.run_sync("Again", key="first").session == "anthropic"
+    forked = sessions.records("fork")  # it has records, though nobody has held its lease yet
+    assert agent.run_sync("More", session="fork").output == "Carried on"
+    assert sessions.records("fork")[: len(forked)] == forked
     assert sessions.import_file(FIXTURES / "format-1.jsonl", to="imported") == "imported"
     assert agent.run_sync("More", session="imported").output == "Carried on"
 

@@ -18,7 +18,7 @@ def alarms(state: State, counted: int) -> Iterator[Json]:
 
 def _truncation(state: State, counted: int) -> str | None:
     """Some servers drop what does not fit their window, and answer as if nothing happened."""
-    sent = min(state.size.tokens, state.size.parts.total())
+    sent = min(state.size.tokens, state.size.estimate)
     # What an image costs varies too much for the estimate to be evidence.
     if sent - counted < 1000 or counted > sent * 0.5 or state.has_images:
         return None

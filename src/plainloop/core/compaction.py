@@ -121,7 +121,7 @@ class Planner:
         return self.fixed + self.free * share
 
     def _size(self, view: View) -> float:
-        size = self.state.size.under(view, self.history).parts.total() + self.reader
+        size = self.state.size.under(view, self.history).estimate + self.reader
         if view.start > self.state.view.start:  # its summary is yet to be written
             size += self.summary_tokens - estimate_tokens(view.summary) + 8
         return size

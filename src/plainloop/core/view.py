@@ -61,24 +61,25 @@ class Size:
     tokens: int = 0  # the provider's last count, plus estimates for what is new
     parts: Counter[str] = field(default_factory=Counter)  # estimates alone
     density: float = 1.0  # how far the estimates have fallen short of the provider's counts
+    estimate: int = 0  # the sum of the parts
 
     @property
     def believed(self) -> int:
         """A server that truncates counts only what it kept, so a count far too low is ignored."""
-        estimate = self.parts.total()
-        return estimate if self.tokens < estimate / 2 else self.tokens
+        return self.estimate if self.tokens < self.estimate / 2 else self.tokens
 
     @property
     def scale(self) -> float:
-        return self.believed / self.parts.total()
+        return self.believed / self.estimate
 
     def add(self, part: str, tokens: int) -> None:
         self.parts[part] += tokens
+        self.estimate += tokens
         self.tokens += round(tokens * self.density)
 
     def anchor(self, counted: int) -> None:
         # The 1,000 keeps a provider's fixed overhead from passing for dense text.
-        self.density = min(3.0, max(1.0, (counted + 1000) / (self.parts.total() + 1000)))
+        self.density = min(3.0, max(1.0, (counted + 1000) / (self.estimate + 1000)))
         self.tokens = counted
 
     def under(self, view: View, history: list[Item]) -> "Size":
@@ -89,4 +90,4 @@ class Size:
         for index in (*view.keep, *range(view.start, len(history))):
             for part, tokens in weigh(history[index], stubbed=index < view.stubs):
                 parts[part] += tokens
-        return Size(round(parts.total() * self.scale), parts, self.density)
+        return Size(round(parts.total() * self.scale), parts, self.density, parts.total())

@@ -17,7 +17,7 @@ class Spending:
     def count(self, before: State, record: Record) -> None:
         counted = record.data.get("usage", {}).get("input_tokens", 0)
         if record.type == "reply":
-            scale = counted / before.size.parts.total()
+            scale = counted / before.size.estimate
             for part, tokens in before.size.parts.items():
                 self.parts[part] += tokens * scale
         elif counted:

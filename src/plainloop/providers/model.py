@@ -119,7 +119,7 @@ class Model:
         window = self._settings.window or prices.listed_window(
             self._preset.prices, self._settings.name
         )
-        return {**vars(self._settings), "window": window}
+        return dict(clean({**vars(self._settings), "window": window}))
 
     @cached_property
     def _rates(self) -> Rates:

@@ -3,6 +3,8 @@
 import hashlib
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from plainloop.core import steps
 from plainloop.core.decide import Ask
 from plainloop.core.events import Content, Settings
@@ -36,8 +38,10 @@ class Requests:
         if self._basis != (state.setup, state.last_break, state.view):
             self._restart(state, wire)
         for message in render(state, self._rendered):
+            # The quick encoder differs only in how it writes a float, which only a reply can hold.
+            encode = _encode if message.role == "assistant" else to_json
             for item in wire.encode(model, message):
-                self._add(item)
+                self._add(encode(item))
         self._rendered = len(state.history)
 
         if self._asked != ask:
@@ -74,12 +78,16 @@ class Requests:
         self._basis, self._rendered = (state.setup, state.last_break, state.view), 0
         self._asked = None
         for item in opening:
-            self._add(item)
+            self._add(to_json(item))
 
-    def _add(self, item: Json) -> None:
-        encoded = (b"" if self._prefix.endswith(b"[") else b",") + dumps(item).encode()
+    def _add(self, item: bytes) -> None:
+        encoded = item if self._prefix.endswith(b"[") else b"," + item
         self._prefix += encoded
         self._digest.update(encoded)
+
+
+def _encode(item: Json) -> bytes:
+    return dumps(item).encode()
 
 
 def lone_state(asked: Json) -> State:

@@ -1,7 +1,7 @@
 """One model turn: record the request, send it until it works, record the reply."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from plainloop.core.alarms import alarms
@@ -19,6 +19,8 @@ from plainloop.runtime import tracing
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.meter import Grant, Metered
 
+_NO_LIMIT = nullcontext()
+
 
 async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -> None:
     state, target = journal.state, await model._connect()
@@ -32,7 +34,7 @@ async def ask(journal: Journal, model: Model, requests: Requests, action: Ask) -
             seconds = journal.seconds_left(to_the_end=True)
             if action.last and state.run.limits.seconds:  # a wrap-up gets a little time of its own
                 seconds = max(seconds or 0, min(60, max(5, state.run.limits.seconds)))
-            async with asyncio.timeout(seconds):
+            async with _NO_LIMIT if seconds is None else asyncio.timeout(seconds):
                 record = await send(journal, model, target, request.body, state, grant, listen)
             warnings = list(alarms(state, grant.usage["input_tokens"]))
             journal.add("reply", record)

@@ -90,7 +90,9 @@ class Calls:
             return bool(as_shown) and await self._preview(valid) != asked.preview
         if call.started:  # its approval is spent, and a step has no model to tell of the doubt
             return bool(call.gated or call.step) and not may_repeat(call, valid.tool)
-        return call.gated or await needs_approval(valid, self._context(call))
+        if call.gated or not valid.tool.approval:
+            return call.gated
+        return await needs_approval(valid, self._context(call))
 
     async def _ask(self, valid: Valid) -> None:
         call, state = valid.call, self.journal.state
@@ -154,7 +156,7 @@ class Calls:
         if not isinstance(tool, Delegate):  # whose own records come before anything that it does
             await self.journal.writer.commit(sync=not repeatable)
 
-        keywords = valid.keywords | dict.fromkeys(tool._parameters.context, self._context(call))
+        keywords = valid.keywords | {name: self._context(call) for name in tool._parameters.context}
         left = None if call.step and isinstance(tool, Delegate) else left  # it stops by itself
         seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
         try:

@@ -61,7 +61,9 @@ class Journal:
                 raise asyncio.CancelledError  # its parent has gone on without it
             kind = f"child_{kind}" if kind in ("start", "resume", "end") else kind
             data = {**data, "in": self.path}
-        record = Record(self.root.seq + 1, kind, time.time(), clean(data))
+        # A setup was cleaned when it was made, and all of an agent's runs share it.
+        data = data if kind == "setup" else clean(data)
+        record = Record(self.root.seq + 1, kind, time.time(), data)
         apply(self.root, record)
         self.writer.add(record, self._announce if self.emit and kind != "end" else None)
 
@@ -111,24 +113,39 @@ async def hold(
                 raise
         await asyncio.sleep(0.1 if retried else 0.02)
         retried = True
-    heartbeat = asyncio.create_task(_keep(store, lease))
+    heartbeat = _Heartbeat(store, lease)
     try:
-        journal = Journal(store, lease, user, session, await store.read(user or "", session))
+        records = [] if lease.is_new else await store.read(user or "", session)
+        journal = Journal(store, lease, user, session, records)
         try:
             yield journal
         finally:
             await journal.writer.try_to_commit()
     finally:
-        heartbeat.cancel()
+        heartbeat.stop()
         with suppress(StoreError):  # it then lapses by itself, and the first error is the news
             await store.release(lease)
 
 
-async def _keep(store: Store, lease: Lease) -> None:
-    while True:
-        await asyncio.sleep(base.LEASE_SECONDS / 3)
-        with suppress(StoreError):  # the next append reports it
-            await store.renew(lease)
+class _Heartbeat:
+    """Renews a lease. Most runs are over before that is due, and so never pay for a task."""
+
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self._store, self._lease = store, lease
+        self._next: asyncio.Handle | asyncio.Task[None]
+        self._next = asyncio.get_running_loop().call_later(base.LEASE_SECONDS / 3, self._start)
+
+    def stop(self) -> None:
+        self._next.cancel()
+
+    def _start(self) -> None:
+        self._next = asyncio.create_task(self._beat())
+
+    async def _beat(self) -> None:
+        while True:
+            with suppress(StoreError):  # the next append reports it
+                await self._store.renew(self._lease)
+            await asyncio.sleep(base.LEASE_SECONDS / 3)
 
 
 async def read(store: Store, user: str | None, session: str) -> list[Record]:

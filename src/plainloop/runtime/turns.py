@@ -22,7 +22,7 @@ from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 
-_AT_A_TIME = 8
+_AT_A_TIME = 24  # with fewer, the last of a burst starts late, behind the replies to the first
 
 
 @dataclass

@@ -17,6 +17,7 @@ class Lease:
     session: int
     number: int
     holder: str
+    is_new: bool = False  # the session was made with it, and so has no records yet
 
 
 class Row(NamedTuple):

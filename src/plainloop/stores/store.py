@@ -32,7 +32,7 @@ class Store(ABC):
 
         async def work(sql: Query) -> Lease:
             if create and (new := await _add_session(sql, user, session, holder)):
-                return Lease(new, 1, holder)
+                return Lease(new, 1, holder, is_new=True)
             query = "SELECT id, lease, holder, expires - epoch() FROM sessions"
             rows = await sql(
                 f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session

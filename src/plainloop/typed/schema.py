@@ -73,8 +73,10 @@ def _target(root: Json, reference: str) -> Any:
 
 def unwrap(value: Any, schema: Any, root: Json) -> Any:
     """Parse text that holds an object or a list, where the schema wants that and not text."""
-    if not isinstance(value, str | dict | list):
+    if _is_plain(value):
         return value
+    if isinstance(value, dict) and all(map(_is_plain, value.values())):
+        return dict(value)  # most calls, which so need no walk through the schema
     options = list(_options(schema, root, set()))
     if isinstance(value, str):
         types = {name for option in options for name in _types(option)}
@@ -96,6 +98,12 @@ def unwrap(value: Any, schema: Any, root: Json) -> Any:
         return {"anyOf": list(found)}
 
     return {name: unwrap(item, field(name), root) for name, item in value.items()}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.lstrip().startswith(("{", "["))
+    return not isinstance(value, dict | list)
 
 
 def _options(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
