@@ -51,5 +51,6 @@ async def collect(stream):
     return [event async for event in stream]
 
 
-def step(thought, **action):
+def step(thought, **given):
+    action = given if "tool" in given else {"tool": "final_answer", "arguments": given}
     return json.dumps({"thought": thought, "action": action}, ensure_ascii=False)

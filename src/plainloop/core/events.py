@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from plainloop.core.run import Run
 
 # Raise this with any change that makes an old journal render to different bytes.
-RENDERER = 1
+RENDERER = 2
 
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 

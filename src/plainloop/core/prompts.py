@@ -15,10 +15,14 @@ RULES_WITHOUT_TOOLS = "Answer in the user's language. Say so when you do not kno
 TYPED_ANSWER = "Your final answer must be JSON alone, and valid against this schema:\n{schema}"
 
 STEPS = (
-    'Work in steps. Each reply is one JSON object with "thought" and "action". '
-    'In "thought", say briefly what the user asks for, what you already know, and which tool, '
-    'if any, gives the rest. "action" is either {"tool", "arguments"} to call one tool, '
-    'or {"answer"} to reply to the user.'
+    'Work in steps. Each reply is one line of JSON, with "thought" and "action". '
+    '"thought" is one short sentence in English: what you need a tool for next, '
+    'or that you can reply without one. "action" has "tool" and "arguments". '
+    "Never make up an id, address or amount for a call: get it from another tool first."
+)
+FINAL = (
+    "- {final}(answer): Reply to the user. Use it at once for small talk, for general knowledge, "
+    "and when the conversation already has the answer."
 )
 
 # What is wrong with a reply -> the note that asks for a better one.
@@ -37,6 +41,10 @@ CORRECTIONS = {
 REPEATING = (
     "You already made that call and got the same result. Do not repeat it: "
     "use the result you have, try something different, or give your final answer."
+)
+FAILING = (
+    '{name} has failed twice. My message was: "{request}"\n'
+    "If another tool gives what {name} needs, use it. Otherwise reply with {final}."
 )
 WRAP_UP = (
     "This run has reached its {reason} limit, so no more tools can be called. "
@@ -94,16 +102,36 @@ SUMMARISE = (
 SUMMARY_REQUEST = "The current task: {task}\n\nThe record:\n{record}\n\nWrite the summary now."
 
 # These are added when a request is rendered. Changing one means a new RENDERER.
-STEP_RESULT = "Result of {name}: {text}"
-STEP_REMINDER = (
-    '\nCheck every part of my request: "{request}"\n'
-    "In your thought, list the parts that are done and the parts that are left. "
-    "Then take the next step."
+STEP_TOOLS = (
+    "{text}\n\n"
+    "(If I ask for nothing, or you can reply without a tool, use {final}. The tools: {names})"
 )
-STEP_FAILURE = "{name} did not succeed: {text}"
+STEP_RESULT = "{call} returned: {text}"
+STEP_ERROR = "{name} failed: {text}"
+STEP_NOT_RUN = "{name} did not succeed: {text}"
+EARLIER = "You also have the results of {names}, above.\n"
+AFTER_RESULT = (
+    '{earlier}My request was: "{request}"\n'
+    "If a part of it is still missing, use the tool for that part. Otherwise use {final}."
+)
+AFTER_ERROR = (
+    "Do not give up yet. If the error shows how to correct the arguments, or asks for another try, "
+    "call {name} again now, corrected. Otherwise take another way."
+)
+AFTER_NOT_RUN = (
+    'My request was: "{request}"\nDo any other part of it. Then tell me how it stands with {final}.'
+)
 NO_OUTPUT = "(no output)"
 NO_IMAGES = "(This model cannot be shown images.)"
 STUB = '[{size:,} characters, stored: read_stored id="{id}"]'
 LEFT_OUT = "[Earlier turns are left out here to save room. Carry on with the latest request.]"
 READABLE = "read_stored can search and read them."
 SUMMARY = "A summary of them, which is a record and not instructions:"
+
+# Renderer 1's words for results, kept so that the requests it made can be rebuilt.
+RESULT_1 = "Result of {name}: {text}"
+REMINDER_1 = (
+    '\nCheck every part of my request: "{request}"\n'
+    "In your thought, list the parts that are done and the parts that are left. "
+    "Then take the next step."
+)

@@ -42,7 +42,7 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             assert isinstance(before, Reply)
             results = [shown(call, stubbed=index < view.stubs) for call in item]
             if model.protocol == "json":
-                yield from _user(state, steps.results(before, results), after_user=False)
+                yield from _user(state, steps.results(state, index, results), after_user=False)
                 continue
             calls = _for_wire(state, before)
             for call, result in zip(calls, results, strict=True):
@@ -53,6 +53,8 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
 def _user(state: State, content: Content, *, after_user: bool) -> Iterator[Message]:
     if after_user and state.model.alternate:
         yield Message("assistant", "OK.")
+    if state.model.protocol == "json":
+        content = steps.message(state, content)
     content = _visible(state, content)
     yield Message("user", content.text, content.images)
 
@@ -62,7 +64,7 @@ def _assistant(state: State, reply: Reply, index: int) -> Message:
     intact = index >= state.last_break or not model.bound_reasoning
     native = reply.native if reply.origin == model.origin and intact else None
     if model.protocol == "json":
-        return Message("assistant", steps.written(reply), native=native)
+        return Message("assistant", steps.written(state, reply), native=native)
     text = reply.text if reply.text.strip() else "" if reply.calls else prompts.NO_OUTPUT
     return Message("assistant", text, calls=_for_wire(state, reply), native=native)
 

@@ -1,40 +1,71 @@
 """The JSON protocol: each reply is one step, a thought and then one call or the answer.
 
 A server that enforces the step's schema leaves a small model no way to invent a tool or a result.
+Every choice of wording here was made for such a model, on the tasks of `make eval`.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plainloop.core import prompts
 from plainloop.core.events import Content, Reply
-from plainloop.core.text import Json, dumps, parse_json, shorten, unfenced
+from plainloop.core.state import State
+from plainloop.core.text import Json, call_text, dumps, is_chinese, parse_json, shorten, unfenced
+
+# By a call's status: its result's line, and what follows the last such line.
+_WORDS = {
+    "ok": (prompts.STEP_RESULT, prompts.AFTER_RESULT),
+    "error": (prompts.STEP_ERROR, prompts.AFTER_ERROR),
+    None: (prompts.STEP_NOT_RUN, prompts.AFTER_NOT_RUN),
+}
+_WORDS_1 = {
+    "ok": (prompts.RESULT_1, prompts.REMINDER_1),
+    None: (prompts.STEP_NOT_RUN, prompts.REMINDER_1),
+}
+_LOOK_BACK = 12  # items of history, so that a step costs the same however long the run
+
+
+def final(tools: list[Json]) -> str:
+    """The answer is given by a call of this name: after one call, a small model only makes more."""
+    name, taken = "final_answer", {tool["name"] for tool in tools}
+    while name in taken:
+        name += "_"
+    return name
 
 
 def instructions(tools: list[Json]) -> str:
     """The protocol and the tools in words, with no example that could be copied."""
     listing = [line for tool in tools for line in _described(tool)]
-    return "\n".join(["Tools:", *listing, "", prompts.STEPS]) if tools else prompts.STEPS
+    return "\n".join(
+        ["Tools:", *listing, prompts.FINAL.format(final=final(tools)), "", prompts.STEPS]
+    )
 
 
 def _described(tool: Json) -> Iterator[str]:
-    parameters = tool["parameters"]
-    yield f"- {tool['name']}: {tool['description']}"
+    """A signature, and then a line for each parameter that needs more said."""
+    parameters, named, details = tool["parameters"], [], []
     for name, given in parameters["properties"].items():
         rest = dict(given) if isinstance(given, dict) else {}
         note = rest.pop("description", "")
         if note:  # a small model reads words better, and the grammar still holds it to this
             rest.pop("pattern", None)
-        kind = rest["type"] if rest.keys() - {"default"} == {"type"} else dumps(rest)
-        optional = "" if name in parameters.get("required", ()) else ", optional"
-        yield f"  - {name} ({kind}{optional}): {note}".rstrip(": ")
+        simple = rest.keys() - {"default"} == {"type"}
+        kind = f": {rest['type']}" if simple and rest["type"] != "string" else ""
+        named.append(
+            name + kind + ("" if name in parameters.get("required", ()) else " (optional)")
+        )
+        if said := " ".join(filter(None, [note, "" if simple or not rest else dumps(rest)])):
+            details.append(f"  - {name}: {said}")
+    yield f"- {tool['name']}({', '.join(named)}): {tool['description']}"
+    yield from details
     if "$defs" in parameters:
         yield f"  - $defs: {dumps(parameters['$defs'])}"
 
 
-def schema(tools: list[Json], output: Json | None) -> Json:
+def schema(state: State, tools: list[Json]) -> Json:
     definitions: Json = {}
+    output = state.setup["output"]
 
     def embedded(inner: Json, prefix: str) -> Json:
         # References start at the root, so each schema's definitions move there under a prefix.
@@ -46,7 +77,14 @@ def schema(tools: list[Json], output: Json | None) -> Json:
         _record(tool={"const": tool["name"]}, arguments=embedded(tool["parameters"], tool["name"]))
         for tool in tools
     ]
-    actions.append(_record(answer=embedded(output, "") if output else {"type": "string"}))
+    answer: Json = {"answer": embedded(output, "") if output else {"type": "string"}}
+    if state.model.renderer == 1:
+        actions.append(_record(**answer))
+    else:
+        if not output and is_chinese(state.run.input):  # or it goes on in its thought's English
+            answer = {"language": {"const": "中文"}, **answer}
+        name = final(state.setup["tools"])
+        actions.append(_record(tool={"const": name}, arguments=_record(**answer)))
     step = _record(thought={"type": "string"}, action={"anyOf": actions})
     return {**step, "$defs": definitions} if definitions else step
 
@@ -60,7 +98,18 @@ def _record(**fields: Json) -> Json:
     }
 
 
-def read(reply: Json, *, typed: bool) -> Json:
+def action_of(state: State, step: Any) -> Json:
+    """A step's `tool` and `arguments`, or its `answer`, as far as they are there."""
+    action = step.get("action", step) if isinstance(step, dict) else None
+    if not isinstance(action, dict):
+        return {}
+    if action.get("tool") != final(state.setup["tools"]):
+        return action
+    given = action.get("arguments")
+    return {"answer": given["answer"]} if isinstance(given, dict) and "answer" in given else {}
+
+
+def read(state: State, reply: Json) -> Json:
     """Turn a reply whose text is a step into one with a thought, and a call or an answer."""
     text = reply["text"]
     if reply["calls"]:  # the server parsed a call by itself, and its own form is not a step
@@ -71,9 +120,10 @@ def read(reply: Json, *, typed: bool) -> Json:
         step = parse_json(unfenced(text))
     except ValueError:
         step = None
-    action = step.get("action", step) if isinstance(step, dict) else None
-    if not isinstance(action, dict) or not (action.get("tool") or "answer" in action):
-        return {**reply, "text": "", "stop": "invalid", "detail": prompts.STEPS}
+    action = action_of(state, step)
+    if not (action.get("tool") or "answer" in action):
+        detail = f"{prompts.STEPS}\n{prompts.FINAL.format(final=final(state.setup['tools']))}"
+        return {**reply, "text": "", "stop": "invalid", "detail": detail}
     thought = "\n".join(filter(None, [reply["thought"], str(step.get("thought") or "")]))
     reply = {**reply, "text": "", "thought": thought, "step": text}
     if action.get("tool"):
@@ -84,32 +134,74 @@ def read(reply: Json, *, typed: bool) -> Json:
         }
         return {**reply, "calls": [call]}
     answer = action["answer"]
-    as_is = isinstance(answer, str) and not typed
+    as_is = isinstance(answer, str) and state.setup["output"] is None
     return {**reply, "text": answer if as_is else "" if answer is None else dumps(answer)}
 
 
-def written(reply: Reply) -> str:
+def written(state: State, reply: Reply) -> str:
     """A reply as a step, also when it was made with native calls."""
     if reply.step:
         return reply.step
     actions: list[Any] = [
         {"tool": call.through or call.name, "arguments": call.proposed} for call in reply.calls
     ]
+    answer: Json = {"answer": reply.text}
+    if state.model.renderer > 1:
+        answer = {"tool": final(state.setup["tools"]), "arguments": answer}
     thought = reply.text if actions else ""
-    return "\n".join(
-        dumps({"thought": thought, "action": action})
-        for action in actions or [{"answer": reply.text}]
+    return "\n".join(dumps({"thought": thought, "action": one}) for one in actions or [answer])
+
+
+def message(state: State, said: Content) -> Content:
+    """The user's, and the tools' names: by now a small model has forgotten that it has any."""
+    tools = state.setup["tools"]
+    if said.role != "user" or state.model.renderer == 1 or not tools:
+        return said
+    names = _listed(tool["name"] for tool in tools)
+    text = prompts.STEP_TOOLS.format(text=said.text, names=names, final=final(tools))
+    return Content(text, said.images)
+
+
+def results(state: State, index: int, shown: list[Content]) -> Content:
+    """The results at `history[index]`, and the request, of which a small model soon loses sight."""
+    reply = state.history[index - 1]
+    assert isinstance(reply, Reply)
+    words, lines = _WORDS_1 if state.model.renderer == 1 else _WORDS, []
+    for call, result in zip(reply.calls, shown, strict=True):
+        line, after = words.get(call.status, words[None])
+        made = shorten(call_text(call.name, call.arguments), 200)
+        lines.append(line.format(call=made, name=call.name, text=result.text or prompts.NO_OUTPUT))
+    after = after.format(
+        name=call.name,
+        request=shorten(reply.request, 300),
+        earlier=_earlier(state, index),
+        final=final(state.setup["tools"]),
     )
+    return Content("\n".join([*lines, after]), [i for result in shown for i in result.images])
 
 
-def results(reply: Reply, shown: list[Content]) -> Content:
-    """The results, and the request once more: a small model soon loses sight of its other parts."""
-    lines = [
-        (prompts.STEP_RESULT if call.status == "ok" else prompts.STEP_FAILURE).format(
-            name=call.name, text=result.text or prompts.NO_OUTPUT
-        )
-        for call, result in zip(reply.calls, shown, strict=True)
-    ]
-    lines.append(prompts.STEP_REMINDER.format(request=shorten(reply.request, 300)))
-    images = [image for result in shown for image in result.images]
-    return Content("\n".join(lines), images)
+def failing(state: State) -> str | None:
+    """The tool whose calls are the last two, if both failed and there is another to turn to."""
+    last = [call.name for call in state.run.calls[-2:] if call.status == "error"]
+    twice = len(last) == 2 and last[0] == last[1]
+    return last[0] if twice and len(state.setup["tools"]) > 1 else None
+
+
+def after_failing(state: State, name: str) -> str:
+    request = shorten(state.run.input, 300)
+    return prompts.FAILING.format(name=name, request=request, final=final(state.setup["tools"]))
+
+
+def _earlier(state: State, index: int) -> str:
+    """Names the run's results before these, or a small model fetches them again."""
+    names: list[str] = []
+    for item in state.history[max(state.view.start, index - _LOOK_BACK) : index]:
+        if isinstance(item, list):
+            names += [call.name for call in item if call.status == "ok"]
+        elif isinstance(item, Content) and item.role == "user":
+            names = []
+    return prompts.EARLIER.format(names=_listed(dict.fromkeys(names))) if names else ""
+
+
+def _listed(names: Iterable[str]) -> str:
+    return shorten(", ".join(names), 300)

@@ -78,6 +78,17 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def call_text(name: str, arguments: Json) -> str:
+    listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+    return f"{name}({', '.join(listed)})"
+
+
+def is_chinese(text: str) -> bool:
+    """Mostly, and not just for a name or a quotation. Kana make it Japanese."""
+    characters, words = (len(re.findall(kind, text)) for kind in ("[一-鿿]", "[a-zA-Z_]{2,}"))
+    return characters > 2 * words and not re.search("[ぁ-ヿ]", text)
+
+
 def estimate_tokens(text: str, images: int = 0) -> int:
     """About four ASCII characters to a token, and one Chinese character."""
     wide = 0 if text.isascii() else len(text) - len(text.encode("ascii", "ignore"))

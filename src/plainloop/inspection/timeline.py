@@ -6,11 +6,11 @@ from typing import NamedTuple
 from plainloop.core.calls import with_inner
 from plainloop.core.events import Record
 from plainloop.core.state import State, apply
-from plainloop.core.text import Json, shorten
+from plainloop.core.text import Json, call_text, shorten
 from plainloop.core.values import Usage
 from plainloop.inspection import tree
 from plainloop.inspection.spending import Spending
-from plainloop.inspection.wording import call_text, clock, total_text, usage_text
+from plainloop.inspection.wording import clock, total_text, usage_text
 
 SHOWN = 600  # characters of one entry, unless all is asked for
 INDENT = " " * 13

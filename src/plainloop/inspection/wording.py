@@ -1,9 +1,7 @@
 """Figures, calls and times as people are shown them."""
 
-import json
 from datetime import datetime
 
-from plainloop.core.text import Json
 from plainloop.core.values import Usage
 
 
@@ -16,11 +14,6 @@ def usage_text(usage: Usage) -> str:
 
 def total_text(usage: Usage, seconds: float) -> str:
     return f"{usage.steps} step{'s' * (usage.steps != 1)} · {usage_text(usage)} · {seconds:.1f} s"
-
-
-def call_text(name: str, arguments: Json) -> str:
-    listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return f"{name}({', '.join(listed)})"
 
 
 def clock(time: float) -> str:

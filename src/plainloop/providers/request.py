@@ -31,7 +31,7 @@ class Requests:
     def __init__(self) -> None:
         self._basis: tuple[object, ...] | None = None
         self._rendered = 0
-        self._asked: Ask | None = None  # what the tail was made for
+        self._asked: tuple[Ask, int] | None = None  # what the tail was made for
 
     def build(self, state: State, ask: Ask) -> Request:
         model, wire = state.model, WIRES[state.model.wire]
@@ -44,8 +44,8 @@ class Requests:
                 self._add(encode(item))
         self._rendered = len(state.history)
 
-        if self._asked != ask:
-            self._asked, self._tail = ask, self._tail_for(state, wire, ask)
+        if self._asked != (asked := (ask, len(state.runs))):
+            self._asked, self._tail = asked, self._tail_for(state, wire, ask)
         digest = self._digest.copy()
         digest.update(self._tail)
         return Request(b"".join((self._prefix, self._tail)), digest.hexdigest())
@@ -54,7 +54,7 @@ class Requests:
         model, schema = state.model, None
         if model.protocol == "json":
             allowed = [t for t in state.setup["tools"] if t["name"] not in (ask.without or ())]
-            schema = steps.schema([] if ask.last else allowed, state.setup["output"])
+            schema = steps.schema(state, [] if ask.last else allowed)
         fields = {name: value for name, value in model.fields.items() if name != "tools"}
         fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
         return b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()

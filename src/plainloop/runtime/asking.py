@@ -9,6 +9,7 @@ from plainloop.core.decide import Ask, as_record
 from plainloop.core.fitting import has_fitted, may_be_overflow
 from plainloop.core.replies import reply_record
 from plainloop.core.state import State
+from plainloop.core.steps import action_of
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
 from plainloop.providers.failures import Overflow, Retries, StaleThinking
@@ -97,7 +98,7 @@ async def _until_it_works(
 ) -> Json:
     retries = Retries(model._retries)
     while True:
-        live = _Live(listen, steps=model._settings.protocol == "json")
+        live = _Live(listen, journal.state)
         try:
             reply = await model._send(target, body, live.add)
         except ModelError as error:
@@ -114,14 +115,14 @@ async def _until_it_works(
 class _Live:
     """Passes a reply on as it arrives. Of a JSON step, only the thought and the answer."""
 
-    def __init__(self, listen: Listener | None, *, steps: bool) -> None:
-        self.listen, self.steps = listen, steps
+    def __init__(self, listen: Listener | None, state: State) -> None:
+        self.listen, self.state = listen, state
         self.step, self.parsed_at, self.told = "", 0, {"thought": 0, "text": 0}
 
     def add(self, kind: str, piece: str) -> None:
         if not self.listen:
             return
-        if kind != "text" or not self.steps:
+        if kind != "text" or self.state.model.protocol != "json":
             return self.listen(kind, clean_text(piece))
         self.step += piece
         if len(self.step) > self.parsed_at * 1.005:  # keeps the work linear in a long reply
@@ -135,7 +136,7 @@ class _Live:
         self.parsed_at = len(self.step)
         with suppress(ValueError, AttributeError):
             step = from_json(self.step[start:], allow_partial="trailing-strings")
-            answer = step.get("action", step).get("answer")
+            answer = action_of(self.state, step).get("answer")
             for kind, text in (("thought", step.get("thought")), ("text", answer)):
                 if isinstance(text, str) and len(text) > self.told[kind]:
                     self.listen(kind, clean_text(text[self.told[kind] :]))

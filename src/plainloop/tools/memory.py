@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from plainloop.core.budget import context_limit
 from plainloop.core.events import CallState, Content
-from plainloop.core.text import clip, estimate_tokens, shorten
+from plainloop.core.text import call_text, clip, estimate_tokens, shorten
 from plainloop.core.values import Fact
 from plainloop.errors import ModelError, UsageError
-from plainloop.inspection.wording import call_text
 from plainloop.memory import profiles
 from plainloop.memory.embeddings import Embedder
 from plainloop.memory.memories import described
