@@ -172,7 +172,9 @@ async def test_a_tool_that_fails_twice_is_left_out_for_one_step(provider):
     offered = [allowed(request)(json.loads(guesses[0])) for request in provider.requests]
     assert offered == [True, True, False, True]
     assert "call find again" in provider.requests[1].last
-    assert 'find has failed twice. My message was: "Find it"' in provider.requests[2].last
+    assert re.search("find has failed twice.*Find it", provider.requests[2].last)
+    reminded = ["find has not worked yet" in request.last for request in provider.requests]
+    assert reminded == [False, False, False, True]  # once another tool has given something
     provider.script(*guesses, step("", answer="No luck."))
     await Agent(provider.model("vllm:m", protocol="json"), tools=[find]).run("Find it")
     assert allowed(provider.requests[-1])(json.loads(guesses[0]))  # there is no other

@@ -44,7 +44,8 @@ REPEATING = (
 )
 FAILING = (
     '{name} has failed twice. My message was: "{request}"\n'
-    "If another tool gives what {name} needs, use it. Otherwise reply with {final}."
+    "Do not guess its arguments. If the request needs {name}, look them up with another tool. "
+    "If it does not, reply with {final}."
 )
 WRAP_UP = (
     "This run has reached its {reason} limit, so no more tools can be called. "
@@ -110,6 +111,7 @@ STEP_RESULT = "{call} returned: {text}"
 STEP_ERROR = "{name} failed: {text}"
 STEP_NOT_RUN = "{name} did not succeed: {text}"
 EARLIER = "You also have the results of {names}, above.\n"
+UNDONE = "{name} has not worked yet. If this is what it needed, call it again with this.\n"
 AFTER_RESULT = (
     '{earlier}My request was: "{request}"\n'
     "If a part of it is still missing, use the tool for that part. Otherwise use {final}."

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plainloop.core import prompts
-from plainloop.core.events import Content, Reply
+from plainloop.core.events import CallState, Content, Reply
 from plainloop.core.state import State
 from plainloop.core.text import Json, call_text, dumps, is_chinese, parse_json, shorten, unfenced
 
@@ -174,7 +174,7 @@ def results(state: State, index: int, shown: list[Content]) -> Content:
     after = after.format(
         name=call.name,
         request=shorten(reply.request, 300),
-        earlier=_earlier(state, index),
+        earlier=_earlier(state, index, [call.name for call in reply.calls]),
         final=final(state.setup["tools"]),
     )
     return Content("\n".join([*lines, after]), [i for result in shown for i in result.images])
@@ -192,15 +192,22 @@ def after_failing(state: State, name: str) -> str:
     return prompts.FAILING.format(name=name, request=request, final=final(state.setup["tools"]))
 
 
-def _earlier(state: State, index: int) -> str:
-    """Names the run's results before these, or a small model fetches them again."""
-    names: list[str] = []
+def _earlier(state: State, index: int, latest: list[str]) -> str:
+    """Names the run's results before these, and a call that failed just before them.
+
+    A small model would fetch the first again, and never go back to the second.
+    """
+    calls: list[CallState] = []
     for item in state.history[max(state.view.start, index - _LOOK_BACK) : index]:
         if isinstance(item, list):
-            names += [call.name for call in item if call.status == "ok"]
+            calls += item
         elif isinstance(item, Content) and item.role == "user":
-            names = []
-    return prompts.EARLIER.format(names=_listed(dict.fromkeys(names))) if names else ""
+            calls = []
+    names = dict.fromkeys(call.name for call in calls if call.status == "ok")
+    said = prompts.EARLIER.format(names=_listed(names)) if names else ""
+    if calls and calls[-1].status == "error" and calls[-1].name not in latest:
+        said += prompts.UNDONE.format(name=calls[-1].name)
+    return said
 
 
 def _listed(names: Iterable[str]) -> str:
