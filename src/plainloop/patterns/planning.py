@@ -15,6 +15,10 @@ PLANNER = (
     'all its details. Number the tasks "1", "2" and so on. "after" is [] unless a task uses the '
     'result of another, and then it holds that number, as in ["1"].'
 )
+WRITER = (
+    "The user sees only your answer, and not the results that follow the goal. "
+    "Answer every part of the goal in whole sentences, with the facts and figures of those results."
+)
 
 
 class Task(BaseModel):
@@ -55,7 +59,7 @@ def plan_and_execute(
         raise UsageError("replans is a number from 0 up.")
     known = f"The worker can use: {abilities}. " * bool(abilities)
     planner = Agent(model, instructions=known + PLANNER, output=Plan, name="planner")
-    writer = Agent(model, instructions="Answer the goal from the results given.", name="writer")
+    writer = Agent(model, instructions=WRITER, name="writer")
 
     async def plan_and_execute(steps: Steps, goal: str) -> str:
         if last := steps.earlier("answer", writer):  # a follow-up makes no sense without it
