@@ -9,6 +9,7 @@ import chart
 from measuring import HERE, PEERS_PYTHON, measure
 
 ROUNDS = 3
+STARTS = 15  # one is so short that a busy moment can double it
 PEERS = {
     "agno": "agno",
     "pydantic-ai": "pydantic_ai",
@@ -45,10 +46,14 @@ def speed(url):
     for _ in range(ROUNDS):  # they take turns, so that a busy moment affects them all
         for row, workload in WORKLOADS.items():
             for name, runner in RUNNERS.items():
-                start, memory, step, wall = client(url, runner, *workload)
-                found = {row: step * 1000, START: start, MEMORY: memory}
-                for figure, value in (found | ({WALL: wall} if row == CROWD else {})).items():
-                    samples[figure][name].append(value)
+                _, _, step, wall = client(url, runner, *workload)
+                samples[row][name].append(step * 1000)
+                samples[WALL][name] += [wall] * (row == CROWD)
+    for _ in range(STARTS):
+        for name, runner in RUNNERS.items():
+            start, memory, _, _ = client(url, runner, 1, 1)
+            samples[START][name].append(start)
+            samples[MEMORY][name].append(memory)
     table = {row: {name: median(v) for name, v in of.items()} for row, of in samples.items()}
 
     print(f"| | {' | '.join(RUNNERS)} | Lead over the best peer |\n|{'---|' * (len(RUNNERS) + 2)}")
