@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import time
 from pathlib import Path
 
 import psutil
@@ -24,6 +26,11 @@ def evaluate(source, *tools, **options):
     result = agent_calling([Python(**options), *tools], code(source)).run_sync("Go")
     assert result.output == "Done."
     return result.calls[0]
+
+
+def workers():
+    found = psutil.process_iter(["ppid", "name"])
+    return [p for p in found if p.info["ppid"] == os.getpid() and "monty" in p.info["name"]]
 
 
 @pytest.fixture
@@ -158,7 +165,10 @@ async def test_code_cut_at_any_position_repeats_no_effect(provider, pay, paid, s
 def test_code_that_runs_away_is_ended_and_the_run_goes_on(source, words):
     ended = evaluate(source, add, seconds=1, memory=64)
     assert ended.status == "error" and words in ended.result[-400:].lower()
-    assert not [p for p in psutil.Process().children() if "monty" in p.name()]
+    deadline = time.monotonic() + 2  # a killed worker is reaped a moment later, on Monty's thread
+    while workers() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not workers()
 
 
 @pytest.mark.parametrize(
@@ -184,7 +194,7 @@ def test_code_sees_no_secret_and_no_file(monkeypatch, tmp_path, source):
 
 def test_code_runs_in_a_process_of_its_own_with_no_environment_and_hard_limits(monkeypatch):
     def look():
-        (worker,) = [p for p in psutil.Process().children() if "monty" in p.name()]
+        (worker,) = workers()
         return [worker.environ().get("PLANTED"), worker.rlimit(psutil.RLIMIT_CPU)[1]]
 
     monkeypatch.setenv("PLANTED", "dummy-secret")
