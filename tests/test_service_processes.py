@@ -22,6 +22,7 @@ from support.teams import cast, said, turn
 from plainloop.server import Keys
 
 AGENT = "--agent", ROOT / "tests/support/served.py"
+HARMS = "kill", "flush", "pause", "restart"
 BUSY = """
 import asyncio, time
 from plainloop import Agent
@@ -175,39 +176,42 @@ async def test_every_run_finishes_through_kills_pauses_and_outages(
 
     served.script(otherwise=reply)
     monkeypatch.setenv("TEST_LEASE_SECONDS", "3")
-    chance, harm = random.Random(1), Counter()
+    chance, harm, numbers, results = random.Random(1), Counter(), itertools.count(), []
     with Postgres() as postgres:
         flags = "--store", postgres.url(), "--queue", redis.url
         key = Keys(postgres.url()).create("ana")
         servers = [start("serve", "--port", 0, "--workers", 0, *flags) for _ in range(2)]
         workers = [start("worker", "--workers", 6, *flags) for _ in range(3)]
         await asyncio.gather(*(process.started() for process in servers + workers))
-        clients, at_once = [Client(http, s.url, key) for s in servers], asyncio.Semaphore(50)
+        clients = [Client(http, server.url, key) for server in servers]
 
         async def see_through(number):
-            async with at_once:
-                run = await chance.choice(clients).submit(
-                    session=f"s{number}", headers={"Idempotency-Key": str(number)}
+            run = await chance.choice(clients).submit(
+                session=f"s{number}", headers={"Idempotency-Key": str(number)}
+            )
+            seen = [0]
+            while True:
+                events = await collect(chance.choice(clients).events(run, seen[-1]))
+                seen += [event["id"] for event in events if event["id"]]
+                if (result := events[-1]["data"])["status"] != "waiting":
+                    assert seen == list(range(len(seen)))
+                    return result
+                (pending,) = result["pending"]
+                decision = "deny" if pending["in_doubt"] else "approve"
+                answer = await chance.choice(clients).post(
+                    f"/v1/approvals/{pending['id']}", decision=decision
                 )
-                seen = [0]
-                while True:
-                    events = await collect(chance.choice(clients).events(run, seen[-1]))
-                    seen += [event["id"] for event in events if event["id"]]
-                    if (result := events[-1]["data"])["status"] != "waiting":
-                        assert seen == list(range(len(seen)))
-                        return result
-                    (pending,) = result["pending"]
-                    decision = "deny" if pending["in_doubt"] else "approve"
-                    answer = await chance.choice(clients).post(
-                        f"/v1/approvals/{pending['id']}", decision=decision
-                    )
-                    assert answer.status == 200
+                assert answer.status == 200
+
+        async def keep_sending():
+            # A fast machine gets through the count early, and every harm must meet live runs.
+            while (number := next(numbers)) < count or len(harm) < len(HARMS):
+                results.append(await see_through(number))
 
         async def do_harm():
-            for what in itertools.cycle(["kill", "flush", "pause", "restart"]):
+            for what in itertools.cycle(HARMS):
                 await asyncio.sleep(0.5)
                 victim = workers[index := chance.randrange(3)]
-                harm[what] += 1
                 if what == "kill":
                     victim.kill()
                     workers[index] = start("worker", "--workers", 6, *flags)
@@ -220,12 +224,11 @@ async def test_every_run_finishes_through_kills_pauses_and_outages(
                 else:
                     postgres.stop()
                     await asyncio.to_thread(postgres.start)
+                harm[what] += 1
 
         harming = asyncio.create_task(do_harm())
         try:
-            results = await asyncio.wait_for(
-                asyncio.gather(*map(see_through, range(count))), 60 + count
-            )
+            await asyncio.wait_for(asyncio.gather(*(keep_sending() for _ in range(50))), 60 + count)
         finally:
             harming.cancel()
             with suppress(asyncio.CancelledError):
@@ -234,8 +237,8 @@ async def test_every_run_finishes_through_kills_pauses_and_outages(
 
     ran = Counter(effects())
     unknown = sum(call["status"] == "unknown" for result in results for call in result["calls"])
-    print(f"{dict(harm)}; {unknown} calls were cut short")
-    assert {result["output"] for result in results} == {"Done."} and len(harm) == 4
+    print(f"{len(results)} runs; {dict(harm)}; {unknown} calls were cut short")
+    assert {result["output"] for result in results} == {"Done."}
     assert all(times == 1 for line, times in ran.items() if not line.startswith("read"))
     for result in results:
         for call in result["calls"]:
