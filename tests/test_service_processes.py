@@ -238,7 +238,7 @@ async def test_every_run_finishes_through_kills_pauses_and_outages(
     ran = Counter(effects())
     unknown = sum(call["status"] == "unknown" for result in results for call in result["calls"])
     print(f"{len(results)} runs; {dict(harm)}; {unknown} calls were cut short")
-    assert {result["output"] for result in results} == {"Done."}
+    assert {result["output"] for result in results} == {"Done."} and len(harm) == 4
     assert all(times == 1 for line, times in ran.items() if not line.startswith("read"))
     for result in results:
         for call in result["calls"]:
