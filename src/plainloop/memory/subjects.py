@@ -4,8 +4,9 @@ import re
 
 from plainloop.words import FILLER, UNSPACED, plain, stem
 
-_NEGATION = re.compile(r"\b(no longer|not|never|(do|does|is|did)n.?t)\b|不再|[不没]")
-_ASIDE = re.compile(r"\bany ?more\b|用户|现在|已经|非常|[我很了]")
+# The patterns are compiled at their first use, so that a start does not pay for them.
+_NEGATION = r"\b(no longer|not|never|(do|does|is|did)n.?t)\b|不再|[不没]"
+_ASIDE = r"\bany ?more\b|用户|现在|已经|非常|[我很了]"
 # Each of these stands for its like, but having, being and liking a thing are three subjects.
 _VERBS = {
     " like ": r"\b((dis)?likes?|loves?|enjoys?|hates?|(am|is) +(an? )?(fan|fond) of)\b"
@@ -15,7 +16,7 @@ _VERBS = {
 }
 # What a person has one of at a time, and only where the rest is plainly such a value.
 _PROPER = r"[A-Z][\w'-]*(?:,? [A-Z][\w'-]*){0,3}"
-_ONE_AT_A_TIME = re.compile(
+_ONE_AT_A_TIME = (
     r"(?i:(?:(?:the )?user(?:'s)?|i|my|我的?|用户的?) ?(?:now |现在)?)(?:"
     rf"((?i:lives? in|name is|timezone is)) {_PROPER}"
     r"|((?i:birthday|address|age) is) (?:\w+ )?\d[\w ,/-]*"
@@ -28,17 +29,17 @@ _ONE_AT_A_TIME = re.compile(
 
 def subject(fact: str) -> str:
     """Equal for facts that plainly repeat or contradict each other. The model says the rest."""
-    single = _ONE_AT_A_TIME.fullmatch(fact)
+    single = re.fullmatch(_ONE_AT_A_TIME, fact)
     return claim(f"{next(filter(None, single.groups()))} =" if single else fact)
 
 
 def denies(fact: str) -> bool:
-    return bool(_NEGATION.search(plain(fact)))
+    return bool(re.search(_NEGATION, plain(fact)))
 
 
 def claim(fact: str) -> str:
     """What a fact says, whether it affirms that or denies it."""
-    text = _ASIDE.sub(" ", _NEGATION.sub(" ", plain(fact).replace("isn't", "is")))
+    text = re.sub(_ASIDE, " ", re.sub(_NEGATION, " ", plain(fact).replace("isn't", "is")))
     for verb, spellings in _VERBS.items():
         text = re.sub(spellings, verb, text)
     # Signs stay, because C and C++ are two things.

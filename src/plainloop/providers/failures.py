@@ -13,12 +13,13 @@ from plainloop.errors import ModelError
 
 MAX_WAIT = 60.0  # seconds between attempts, in all, for one request
 
-_QUOTA = re.compile(
+# The patterns are compiled at their first use, so that a start does not pay for them.
+_QUOTA = (
     "insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|spend_limit_(exceeded|reached)"
     "|organization_usage_limit_exceeded|exceeded_current_quota_error|credit balance is too low"
     r'|"quotaId": "[^"]*PerDay|"code": "?(1113|130[89]|131[013-9]|132[01])\b'
 )
-_OVERFLOW = re.compile(
+_OVERFLOW = (
     "prompt is too long|context_length_exceeded|maximum context length|exceed_context_size_error"
     "|reduce the length of the messages|Range of input length should be|exceeded model token limit"
     "|exceeds the maximum number of tokens allowed|Context size has been exceeded"
@@ -30,19 +31,16 @@ _EXCESS = (
     r"exceed|too (long|large|big|many tokens)|(longer|larger) than|overflow|not fit|is full"
     r"|(over|past|beyond) the|超[过出长限]|过长|太长"
 )
-_TOO_MUCH = re.compile(rf"({_SIZED}).{{0,60}}({_EXCESS})|({_EXCESS}).{{0,60}}({_SIZED})", re.I)
-_OTHER_LIMIT = re.compile(
-    r"max_(\w+_)?tokens|output tokens|deadline|time.?out|rate|quota|image|schema|\w\[\d+]\.", re.I
+_TOO_MUCH = rf"(?i)({_SIZED}).{{0,60}}({_EXCESS})|({_EXCESS}).{{0,60}}({_SIZED})"
+_OTHER_LIMIT = (
+    r"(?i)max_(\w+_)?tokens|output tokens|deadline|time.?out|rate|quota|image|schema|\w\[\d+]\."
 )
-_WINDOW = [
-    re.compile(pattern, re.I)
-    for pattern in (
-        r"> ?(\d{3,9})",
-        r"(\d{3,9}) maximum context",
-        r"should be \[1, (\d{3,9})]",
-        r"(?:context (?:length|window|size)|tokens allowed|limit)(?: is| of|:)? \(?(\d{3,9})",
-    )
-]
+_WINDOW = (
+    r"> ?(\d{3,9})",
+    r"(\d{3,9}) maximum context",
+    r"should be \[1, (\d{3,9})]",
+    r"(?:context (?:length|window|size)|tokens allowed|limit)(?: is| of|:)? \(?(\d{3,9})",
+)
 # An error inside a stream has no HTTP status of its own.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -93,14 +91,15 @@ def from_body(body: Any, status: int | None = None) -> ModelError:
         return InvalidCall(message, kind, status)
     if "bound to a different conversation" in message:
         return StaleThinking(message, kind, status)
-    vague = kind in ("request", "server") and not _OTHER_LIMIT.search(message[:2000])
+    vague = kind in ("request", "server") and not re.search(_OTHER_LIMIT, message[:2000])
     vague &= status not in (502, 503, 504, 529)  # these speak of the server's load
-    if kind == "overflow" or (vague and _TOO_MUCH.search(message[:2000])):
+    if kind == "overflow" or (vague and re.search(_TOO_MUCH, message[:2000])):
         overflow, plain = (
             Overflow(message, "overflow", status),
             re.sub(r"(?<=\d),(?=\d)", "", message),
         )
-        overflow.window = next((int(m[1]) for p in _WINDOW if (m := p.search(plain))), None)
+        sizes = (re.search(pattern, plain, re.I) for pattern in _WINDOW)
+        overflow.window = next((int(size[1]) for size in sizes if size), None)
         return overflow
     error = ModelError(message, kind, status)
     if delay := re.search(r'"retryDelay": "(\d+(\.\d+)?)s"', everything):
@@ -118,11 +117,11 @@ def _implied_status(fields: Json) -> int:
 
 
 def _kind(status: int, body: str) -> str:
-    if status == 402 or _QUOTA.search(body):
+    if status == 402 or re.search(_QUOTA, body):
         return "quota"
     if status == 429:
         return "rate_limit"
-    if status == 413 or _OVERFLOW.search(body):
+    if status == 413 or re.search(_OVERFLOW, body):
         return "overflow"
     if status in (401, 403):
         return "auth"

@@ -1,7 +1,6 @@
 """What must be true of a call before it runs: valid arguments, and perhaps a person's approval."""
 
 import asyncio
-import difflib
 import inspect
 import logging
 from dataclasses import dataclass
@@ -31,7 +30,9 @@ def validate(tools: dict[str, Tool], call: CallState) -> Valid | str:
     if not (tool := tools.get(call.name)):
         names = ", ".join(tools) or "none"
         if len(tools) > _NAMED:
-            close = difflib.get_close_matches(call.name[:80], tools, 10, 0)
+            from difflib import get_close_matches
+
+            close = get_close_matches(call.name[:80], tools, 10, 0)
             names = f"{', '.join(close)} and {len(tools) - len(close)} more"
         return prompts.NO_SUCH_TOOL.format(name=shorten(call.name, 80), names=names)
     if call.problem:
