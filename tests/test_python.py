@@ -3,12 +3,11 @@
 import asyncio
 import json
 import os
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from support.hands import agent_calling, ran
+from support.hands import agent_calling, ran, soon
 from support.kills import cut_before
 from support.replies import use
 from support.samples import add, statuses
@@ -28,9 +27,11 @@ def evaluate(source, *tools, **options):
     return result.calls[0]
 
 
-def workers():
-    found = psutil.process_iter(["ppid", "name"])
-    return [p for p in found if p.info["ppid"] == os.getpid() and "monty" in p.info["name"]]
+def workers(dead=False):
+    """Monty may leave a killed worker as a zombie, which holds nothing, until code next runs."""
+    found = psutil.process_iter(["ppid", "name", "status"])
+    own = [p for p in found if p.info["ppid"] == os.getpid() and "monty" in p.info["name"]]
+    return [p for p in own if dead or p.info["status"] != psutil.STATUS_ZOMBIE]
 
 
 @pytest.fixture
@@ -165,10 +166,8 @@ async def test_code_cut_at_any_position_repeats_no_effect(provider, pay, paid, s
 def test_code_that_runs_away_is_ended_and_the_run_goes_on(source, words):
     ended = evaluate(source, add, seconds=1, memory=64)
     assert ended.status == "error" and words in ended.result[-400:].lower()
-    deadline = time.monotonic() + 2  # a killed worker is reaped a moment later, on Monty's thread
-    while workers() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert not workers()
+    assert soon(lambda: not workers())
+    assert evaluate("1 + 1").result == "2" and soon(lambda: not workers(dead=True))
 
 
 @pytest.mark.parametrize(
@@ -275,7 +274,7 @@ def test_defined_tools_cannot_call_one_another_without_end():
 
 def test_a_run_that_is_out_of_time_stops_its_code():
     agent = agent_calling([Python()], code("while True: pass"), limits=Limits(seconds=0.5))
-    assert agent.run_sync("Go").reason == "time"
+    assert agent.run_sync("Go").reason == "time" and soon(lambda: not workers())
 
 
 def test_a_definition_that_tries_itself_out_is_not_told_that_a_tool_is_missing(pay, paid):

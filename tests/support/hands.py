@@ -53,13 +53,17 @@ def running(word):
     ]
 
 
-def none_left(word):
-    """A killed process takes a moment to go."""
+def soon(check):
     for _ in range(100):
-        if not running(word):
+        if check():
             return True
         time.sleep(0.05)
     return False
+
+
+def none_left(word):
+    """A killed process takes a moment to go."""
+    return soon(lambda: not running(word))
 
 
 def free_port():
