@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -17,6 +18,19 @@ PLAINLOOP = str(Path(sys.executable).with_name("plainloop"))
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # A full garbage collection can stop this process for a second, which is longer than some
+    # tests' time limits. So it happens only between tests, and leaves out the imported modules.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 10**9)
+
+
+def pytest_runtest_setup():
+    if gc.get_count()[2] > 50:
+        gc.collect()
 
 
 @pytest.hookimpl(wrapper=True)
