@@ -14,7 +14,8 @@ from support.replies import Say, Use, use
 from support.samples import records, statuses, step
 from support.shop import effects, log, refund
 
-from plainloop import Agent, Context, Limits, NotPending, Sessions, UsageError, tool
+from plainloop import Agent, Context, Limits, NotPending, Result, Sessions, UsageError, tool
+from plainloop.runtime import inbox
 
 
 @pytest.fixture
@@ -308,6 +309,32 @@ def test_eight_processes_approving_at_once_run_it_once(served, cli):
     outcomes = sorted(approver.communicate(timeout=60)[0] for approver in approvers)
     assert outcomes == ["done\n"] + ["not pending\n"] * 7
     assert effects() == ["refund ann 5 None"]
+
+
+async def test_of_two_like_decisions_at_one_instant_only_one_is_taken(provider, agent, monkeypatch):
+    async def check_together(*arguments, check=inbox.check):
+        checked = await check(*arguments)
+        await both.wait()
+        return checked
+
+    provider.script(use("refund", to="ann"), "Done")
+    (pending,), both = (await agent().run("Go", session="s")).pending, asyncio.Barrier(2)
+    monkeypatch.setattr(inbox, "signed", lambda by: {"by": "maria", "at": 1.0})
+    monkeypatch.setattr(inbox, "check", check_together)
+    twins = [agent().resume("s", approve=[pending.id]) for _ in range(2)]
+    outcomes = await asyncio.gather(*twins, return_exceptions=True)
+    assert {type(outcome) for outcome in outcomes} == {Result, NotPending}
+    assert effects() == ["refund ann 5 None"]
+
+
+async def test_a_decision_that_the_store_tries_twice_is_taken_once(provider, agent, store):
+    provider.script(use("refund", to="ann"), "Done")
+    (pending,) = (await agent().run("Go", session="s")).pending
+    chosen = inbox.decisions(approve=[pending.id])
+    assert [await agent()._store.post("", "s", chosen) for _ in range(2)] == [True, True]
+    assert (await agent().resume("s")).output == "Done"
+    (decision,) = [data for kind, data in records(store) if kind == "decision"]
+    assert set(decision) == {"id", "decision", "reason", "by", "at"}
 
 
 async def test_a_rule_sees_what_the_calls_before_it_did(provider, agent):

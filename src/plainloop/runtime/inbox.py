@@ -15,7 +15,7 @@ from plainloop.core.values import Pending
 from plainloop.errors import NotPending, UsageError
 from plainloop.runtime.checks import validate
 from plainloop.runtime.children import Delegate
-from plainloop.runtime.journal import Journal, check_names, read
+from plainloop.runtime.journal import Journal, check_names, new_id, read
 from plainloop.runtime.program import Program, check_kind
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
@@ -28,7 +28,7 @@ def decisions(
     reason: str | None = None,
     by: str | None = None,
 ) -> dict[str, Json]:
-    """The arguments of `resume`, as a `decision` record for each id."""
+    """The arguments of `resume`, as a decision to post for each id."""
     if not all(isinstance(given, Mapping | None) for given in (deny, edit)):
         raise UsageError("deny and edit are mappings: deny={id: reason}, edit={id: arguments}.")
     approve = (
@@ -48,7 +48,9 @@ def decisions(
     }
     for id in chosen:
         check_names(**{"An approval's id": id})
-    return {id: clean({"id": id, **data, **signed(by)}) for id, data in chosen.items()}
+    # The store knows its own second try by this. Two processes can sign at the very same time.
+    signature = {**signed(by), "nonce": new_id()}
+    return {id: clean({"id": id, **data, **signature}) for id, data in chosen.items()}
 
 
 def _as_json(arguments: Mapping[str, Any]) -> Json:
@@ -132,4 +134,5 @@ async def _check_approvals(
 
 async def record_decisions(journal: Journal) -> None:
     for decision in (await journal.inbox(list(journal.state.run.undecided))).values():
+        decision.pop("nonce", None)
         await journal.append("decision", decision)
