@@ -377,15 +377,18 @@ async def test_a_run_outlives_a_loop_that_ends_with_no_drain(provider, user, gat
 
 async def test_a_drain_waits_for_a_run_that_is_just_being_claimed(provider, user, monkeypatch):
     provider.script("Done.")
-    ana, jobs, claimed = user(), user.service.runs.jobs, asyncio.Event()
+    ana, jobs, asking, claimed = user(), user.service.runs.jobs, asyncio.Event(), asyncio.Event()
 
     async def slowly(*arguments, claim=jobs.claim):
+        asking.set()
         if taken := await claim(*arguments):
             claimed.set()
             await asyncio.sleep(0.1)
         return taken
 
     monkeypatch.setattr(jobs, "claim", slowly)
+    user.service.worker.wake()
+    await asking.wait()  # or a claim from before this could take the run
     run, _ = await asyncio.gather(ana.submit(), claimed.wait())
     await user.service.worker.drain(10, lambda: False)
     assert (await ana.get(f"/v1/runs/{run}"))["status"] == "done"
