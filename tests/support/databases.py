@@ -18,10 +18,10 @@ from support.samples import postgres_rows
 WITH_PGVECTOR = ROOT / ".venv/postgres/bin"
 
 
-def _wait(is_ready, process):
+def _wait(is_ready, process, log=None):
     deadline = time.monotonic() + 60
     while not is_ready():
-        assert process.poll() is None and time.monotonic() < deadline
+        assert process.poll() is None and time.monotonic() < deadline, log and log.read_text()
         time.sleep(0.05)
 
 
@@ -47,9 +47,10 @@ class Postgres:
         settings = "listen_addresses=127.0.0.1", "unix_socket_directories=", *self._settings
         command = [self._programs / "postgres", "-D", self._folder, "-p", str(self._port)]
         command += [word for setting in settings for word in ("-c", setting)]
-        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as)
+        with (log := Path(self._folder, "server.log")).open("w") as file:
+            self._process = subprocess.Popen(command, stderr=file, **self._as)
         ready = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
-        _wait(lambda: not subprocess.run([*ready, "-U", "test"]).returncode, self._process)
+        _wait(lambda: not subprocess.run([*ready, "-U", "test"]).returncode, self._process, log)
 
     def stop(self):
         """As a crash does: with no checkpoint, and no goodbye."""

@@ -1,5 +1,6 @@
 """Running tools as a model would, and finding the programs that they need."""
 
+import random
 import shutil
 import socket
 import subprocess
@@ -67,8 +68,11 @@ def none_left(word):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    """Below those that the system hands out, so no connection takes it before its server does."""
+    while True:
+        port = random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 @contextmanager
