@@ -1,6 +1,7 @@
 """Stores that are full, read-only, foreign, newer, or from an earlier release."""
 
 import asyncio
+import hashlib
 import os
 import shutil
 import sqlite3
@@ -22,6 +23,13 @@ from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Memory
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def assert_rebuilds(sessions, session, user):
+    journal = sessions.records(session, user=user)
+    sent = [record["data"]["sha256"] for record in journal if record["type"] == "request"]
+    rebuilt = [sessions.request(session, n + 1, user=user) for n in range(len(sent))]
+    assert sent and [hashlib.sha256(body).hexdigest() for body in rebuilt] == sent
 
 
 def sql(path, statement):
@@ -189,9 +197,7 @@ def test_a_store_of_format_2_opens_whole_and_carries_on(provider, store):
     journal = agent.sessions.records("s", user="ann")
     kinds = [record["type"] for record in journal]
     assert {"compaction", "overflow", "window"} <= set(kinds)
-    assert all(
-        agent.sessions.request("s", n + 1, user="ann") for n in range(kinds.count("request"))
-    )
+    assert_rebuilds(agent.sessions, "s", "ann")
     assert "K23757" in agent.run_sync("Go on", session="s", user="ann").calls[0].result
     facts = agent.memories.list(superseded=True)
     assert [fact.replaced_by for fact in facts] == [None, None, 2]
@@ -227,9 +233,7 @@ def test_a_store_of_format_1_opens_whole_and_carries_on(provider, store):
         "waiting": ("waiting", "ann"),
     }
     for info in sessions.list():
-        journal = sessions.records(info.id, user=info.user)
-        for number in range(1, 1 + sum(record["type"] == "request" for record in journal)):
-            assert sessions.request(info.id, number, user=info.user)  # it warns if the hash differs
+        assert_rebuilds(sessions, info.id, info.user)
         assert "total" in sessions.show(info.id, user=info.user)
     kinds = {kind for kind, _ in records(store)}
     assert kinds == {
