@@ -158,6 +158,11 @@ def many_steps(s):
     few_steps(s)
 
 
+def long_names(s):
+    """The list of tools and the call are both too long to be repeated whole."""
+    s.run("Count.", call("count", place={"name": ENGLISH * 8}), answer("None."))
+
+
 def after_renderer_1(s):
     """Its first three requests are the older renderer's, with the hashes that it recorded."""
     s.agent.sessions.import_file(FIXTURES / "renderer-1.jsonl", to=s.name)
@@ -469,6 +474,7 @@ WRITERS = {
     **{f"reasoning/{vendor}": reasoning for vendor in REASONING_DIALECTS},
     **{f"steps/{vendor}": few_steps for vendor in STEP_DIALECTS},
     "steps/llamacpp": many_steps,
+    "steps/long-names": long_names,
     "renderer-1": after_renderer_1,
     "typed/native": typed,
     "typed/json": typed,

@@ -169,6 +169,9 @@ def agent_for(session, provider, store):
         case ["steps", "llamacpp"]:
             options = {"window": 8192, "images": False, "temperature": 0}
             return agent(model("llamacpp:small", protocol="json", **options), [*READING, pay])
+        case ["steps", "long-names"]:
+            gauges = [gauge(str(n) * 55) for n in range(5)]
+            return agent(model("vllm:small", protocol="json"), [count, *gauges])
         case ["steps", vendor]:
             return agent(model(DIALECTS[vendor], protocol="json"))
         case ["renderer-1"]:
