@@ -11,7 +11,7 @@ from plainloop.core.calls import public_calls, public_pending, replacing
 from plainloop.core.run import Run
 from plainloop.core.text import Json, clean
 from plainloop.core.values import Event, Limits, Result, check_limits
-from plainloop.errors import ModelError, SessionBusy, UsageError
+from plainloop.errors import ModelError, UsageError
 from plainloop.runtime import inbox
 from plainloop.runtime.cancelling import record_cancel, until_cancelled
 from plainloop.runtime.children import family
@@ -80,16 +80,10 @@ class Turn:
     @asynccontextmanager
     async def _hold_for_message(self, session: str, key: str | None) -> AsyncIterator[Journal]:
         """A key that is already known leads to its own session, and waits for its own run."""
-        owner, journal = self.user or "", None
-        earlier = None if key is None else await self.store.claim_key(owner, key, session)
-        name, known = (session, False) if earlier is None else (earlier, True)
-        try:
-            async with hold(self.store, self.user, name, create=True, wait=known) as journal:
-                yield journal
-        except SessionBusy:
-            if key is not None and not journal:  # refused, so the key has not been used
-                await self.store.drop_key(owner, key)
-            raise
+        if key is not None:
+            session = await self.store.claim_key(self.user or "", key, session)
+        async with hold(self.store, self.user, session, create=True) as journal:
+            yield journal
 
     async def resume(self, session: str, decisions: dict[str, Json]) -> Result[Any]:
         await self.agent.connect()

@@ -12,6 +12,7 @@ from plainloop.stores.store import Store, columns, lost
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
+        super().__init__()
         self.location, self.db = url, Postgres(url)
         self.memories = _Memories(self.db)
         self._group: Group[tuple[Lease, list[Record]]] | None = None

@@ -24,6 +24,7 @@ class SQLiteStore(Store):
     db: SQLiteFile
 
     def __init__(self, path: str | None) -> None:
+        super().__init__()
         self.location, self.db = path, SQLiteFile(path)
         self.memories = _Memories(self.db)
         self._commits = 0

@@ -1,8 +1,9 @@
 """Journals, in the SQL that SQLite and PostgreSQL share."""
 
+import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from pydantic_core import to_json
 
@@ -25,32 +26,77 @@ class Store(ABC):
     location: str | None  # None in memory
     db: Database
     memories: MemoryStore
-    _leases = 0
+
+    def __init__(self) -> None:
+        self._leases = 0
+        # Leases that came with a run key, by task, user and session, until `acquire` is asked.
+        self._claimed: dict[tuple[object, str, str], Lease] = {}
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
         """Become the session's one writer, or raise SessionBusy."""
+        if claimed := self._claimed.pop((asyncio.current_task(), user, session), None):
+            return claimed
+        return await self._as_new_holder(
+            lambda sql, holder: self._take_lease(sql, holder, user, session, create=create)
+        )
 
-        async def work(sql: Query) -> Lease:
-            if create and (new := await _add_session(sql, user, session, holder)):
-                return Lease(new, 1, holder, is_new=True)
-            query = "SELECT id, lease, holder, expires - epoch() FROM sessions"
-            rows = await sql(
-                f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session
-            )
-            if not rows:
-                raise no_session(session)
-            row_id, number, other, left = rows[0]
-            if other != holder and is_active(other, left):
-                raise SessionBusy(
-                    f"Session {session!r} has an active run. Wait for it, or cancel it."
-                )
-            query = "UPDATE sessions SET lease = ?, holder = ?, expires = epoch() + ? WHERE id = ?"
-            await sql(query, number + 1, holder, base.LEASE_SECONDS, row_id)
-            return Lease(row_id, number + 1, holder)
+    async def claim_key(self, user: str, key: str, session: str) -> str:
+        """Take a run key and the lease of its session, both or neither, and name that session.
 
+        A new key is tied to `session`, and refused if that is busy. A known key waits for its own
+        session. The caller must go straight on to `acquire`, which hands it the lease.
+        """
+        tied_to, is_known, retried = session, False, False
+
+        async def take_both(sql: Query, holder: str) -> Lease:
+            nonlocal tied_to, is_known
+            tied_to, is_known = await self._tie_key(sql, user, key, session)
+            return await self._take_lease(sql, holder, user, tied_to, create=True)
+
+        while True:
+            try:
+                lease = await self._as_new_holder(take_both)
+                break
+            except SessionBusy:
+                # One retry is always made: a stream that was just abandoned needs a moment.
+                if retried and not is_known:
+                    raise
+            await asyncio.sleep(0.1 if retried else 0.02)
+            retried = True
+        self._claimed[asyncio.current_task(), user, tied_to] = lease
+        return tied_to
+
+    async def _tie_key(self, sql: Query, user: str, key: str, session: str) -> tuple[str, bool]:
+        """The key's session, and whether it had one before."""
+        add = "INSERT INTO run_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING key"
+        find = f'SELECT session FROM run_keys WHERE "user" = ? AND key = ?{self.db.locked}'
+        while True:  # its session may be deleted between the two statements
+            if await sql(add, user, key, session):
+                return session, False
+            if rows := await sql(find, user, key):
+                return rows[0][0], True
+
+    async def _take_lease(
+        self, sql: Query, holder: str, user: str, session: str, *, create: bool
+    ) -> Lease:
+        if create and (new := await _add_session(sql, user, session, holder)):
+            return Lease(new, 1, holder, is_new=True)
+        query = "SELECT id, lease, holder, expires - epoch() FROM sessions"
+        rows = await sql(f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session)
+        if not rows:
+            raise no_session(session)
+        row_id, number, other, left = rows[0]
+        if other != holder and is_active(other, left):
+            raise SessionBusy(f"Session {session!r} has an active run. Wait for it, or cancel it.")
+        query = "UPDATE sessions SET lease = ?, holder = ?, expires = epoch() + ? WHERE id = ?"
+        await sql(query, number + 1, holder, base.LEASE_SECONDS, row_id)
+        return Lease(row_id, number + 1, holder)
+
+    async def _as_new_holder(self, take: Callable[[Query, str], Awaitable[Lease]]) -> Lease:
+        """Take a lease in one transaction."""
         holder = new_holder()
         try:
-            lease = await self.db.transact(work)
+            lease = await self.db.transact(lambda sql: take(sql, holder))
         except BaseException:
             retire(holder)
             raise
@@ -81,21 +127,6 @@ class Store(ABC):
         query = f"SELECT seq, type, time, data FROM events WHERE session = {SESSION} AND seq > ?"
         rows = await self.db.select(f"{query} ORDER BY seq", user, session, after)
         return [Record(seq, kind, at, json.loads(data)) for seq, kind, at, data in rows]
-
-    async def claim_key(self, user: str, key: str, session: str) -> str | None:
-        """Tie a run key to a session. If it is already tied, return that session instead."""
-
-        async def work(sql: Query) -> str | None:
-            query = "INSERT INTO run_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING key"
-            if await sql(query, user, key, session):
-                return None
-            rows = await sql('SELECT session FROM run_keys WHERE "user" = ? AND key = ?', user, key)
-            return str(rows[0][0]) if rows else await work(sql)
-
-        return await self.db.transact(work)
-
-    async def drop_key(self, user: str, key: str) -> None:
-        await self.db.change('DELETE FROM run_keys WHERE "user" = ? AND key = ?', user, key)
 
     async def post(self, user: str, session: str, messages: dict[str, Json]) -> bool:
         """Leave messages for the session's writer, with no lease. Each id is taken only once.
