@@ -421,6 +421,94 @@ async def test_code_that_changed_under_a_waiting_flow_spends_no_approval(store, 
     assert (await approve_all(make(), waiting)).status == "done" and effects() == ["acted"]
 
 
+async def test_a_finished_step_that_is_renamed_and_moved_behind_a_review_is_refused(store):
+    async def before(steps):
+        await steps.run("charge", note, "charged")
+        await steps.review("check", 1)
+
+    async def after(steps):
+        await steps.review("check", 1)
+        await steps.run("take-payment", note, "charged")
+
+    old, new = (flow(code, store=store, name="order") for code in (before, after))
+    waiting = await old.run("")
+    with pytest.raises(UsageError, match="no longer reaches step 'charge'"):
+        await approve_all(new, waiting)
+    assert (await approve_all(old, waiting)).status == "done"
+    assert effects() == ["charged"]
+
+
+@pytest.mark.parametrize("renamed", [True, False], ids=["renamed", "removed"])
+async def test_no_new_step_runs_while_a_finished_one_is_not_reached(store, renamed):
+    async def before(steps):
+        await steps.run("charge", note, "charged")
+        await steps.run("pack", note, "packed")
+        raise RuntimeError
+
+    async def after(steps):
+        await steps.run("pack", note, "packed")
+        if renamed:
+            await steps.run("take-payment", note, "charged")
+
+    old, new = (flow(code, store=store, name="order") for code in (before, after))
+    await old.run("", session="s")
+    with pytest.raises(UsageError, match="no longer reaches step 'charge'"):
+        await new.resume("s")
+    assert effects() == ["charged", "packed"]
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+async def test_a_branch_that_is_still_catching_up_is_not_changed_code(goes_on):
+    @flow
+    async def job(steps):
+        async def count():
+            for n in range(20):
+                await asyncio.sleep(conductor.GRACE / 10)
+                await steps.run(f"count-{n}", note, "counted")
+
+        counting = asyncio.create_task(count())
+        await steps.run("start", note, "started")
+        if not is_fixed:
+            await counting
+            raise RuntimeError
+        if goes_on:
+            await steps.run("finish", note, "finished")
+
+    is_fixed = False
+    await job.run("", session="s")
+    is_fixed = True
+    assert (await job.resume("s")).status == "done"
+    assert effects() == ["started", *["counted"] * 20, *["finished"] * goes_on]
+
+
+async def test_a_branch_that_a_failure_cancelled_is_not_changed_code():
+    packing, failed = asyncio.Event(), asyncio.Event()
+
+    async def book():
+        await packing.wait()
+        raise OSError
+
+    async def pack():
+        packing.set()
+        await failed.wait()
+
+    @flow
+    async def trip(steps):
+        async def prepare():
+            await asyncio.gather(steps.run("list", note, "listed"))
+            await asyncio.gather(steps.run("pack", pack))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(steps.run("book", book))
+                group.create_task(prepare())
+        except* StepFailed:
+            failed.set()
+        await steps.review("stay-home", True)
+
+    assert (await approve_all(trip, await trip.run(""))).status == "done"
+
+
 async def test_a_limit_on_parallel_steps_and_a_wait_in_the_code_survive_a_resume():
     @flow
     async def job(steps):

@@ -2,7 +2,8 @@
 
 The code runs from its top each time. A finished step returns what the journal holds, an open or new
 one is run, and one that cannot go on is parked for good. The pass is over when the code ends, or
-when nothing is left running and some step is parked.
+when nothing is left running and some step is parked. Code that does not reach every recorded step
+has changed, and gets no new step.
 """
 
 import asyncio
@@ -49,6 +50,7 @@ class Conductor:
         self._number = state.last_step  # in the newest step's id
         self._failed_at = 0.0  # when the code was last given a StepFailed
         self._ahead = dict(self.run.named)  # recorded, and not yet reached in this pass
+        self._caught_up = asyncio.Event()  # set when the last of those is reached
         # For each finished step: whether it has returned in this pass, and which ended before it.
         self._returned = {name: asyncio.Event() for name in self.run.ended_steps}
         self._follows = {name: before for before, name in pairwise(self._returned)}
@@ -110,17 +112,16 @@ class Conductor:
         """Steps that are under way may finish, unless nothing more can be recorded."""
         if self._fault and not isinstance(self._fault, ModelError | UsageError):
             return True
-        if not self._working and self._is_stopping:
+        if not self._working and self._is_stopping and not self._has_returned_early:
             return True
         self._news.clear()
         patience = None if self._working or not self.journal else self.journal.seconds_left()
-        if self._parked and not self._working:
+        if (self._parked or self.ended) and not self._working:
             patience = GRACE if self._lost() else _MOMENT
-            for _ in range(20):  # on a busy loop, a moment can be a single turn
-                await asyncio.sleep(0)
+            await _let_others_run()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._news.wait(), patience)
-        if not (self._news.is_set() or self._parked):
+        if not (self._news.is_set() or self._parked or self.ended):
             self.limit = "time"
         return not self._news.is_set()
 
@@ -128,9 +129,14 @@ class Conductor:
     def _is_stopping(self) -> bool:
         return bool(self.ended or self._fault or self.limit or self._over)
 
+    @property
+    def _has_returned_early(self) -> bool:
+        """A branch that the code left running may still be on its way to a recorded step."""
+        return bool(self.ended and self._ahead) and not (self.error or self._fault or self.limit)
+
     def _lost(self) -> str | None:
-        """An open step that the code has not reached again."""
-        return next((name for name, call in self._ahead.items() if not call.status), None)
+        """A recorded step, open or finished, that the code has not reached again."""
+        return next(iter(self._ahead), None)
 
     async def _reach(self, step: Step) -> CallState | None:
         self._check(step)
@@ -140,6 +146,8 @@ class Conductor:
             was = call.step and f"{call.step['what']} with {shorten(dumps(call.proposed), 200)}"
             now = f"{step.what} with {shorten(dumps(step.arguments), 200)}"
             raise _changed(f"step {step.name!r} was {was}, and is now {now}")
+        if call and not self._ahead:
+            self._caught_up.set()
         if call and call.status:
             work = self._replay(call)
         else:
@@ -171,11 +179,14 @@ class Conductor:
                     await self._returned[before].wait()
             except TimeoutError:  # the code goes another way now, and must not wait at each step
                 self._follows.clear()
+        if call.status != "ok":  # it may cancel other branches, which first get as far as they did
+            await _let_others_run()
         self._returned[call.name].set()
         return call
 
     async def _perform(self, step: Step, call: CallState | None) -> CallState | None:
         try:
+            await self._wait_for_recorded_steps()
             if not call:
                 await self._wait_for_turn(step)
             if self._is_stopping or not (journal := self.journal):
@@ -203,18 +214,35 @@ class Conductor:
             self.limit = end["reason"] if end and "shared" in end else "time"
         return call
 
+    async def _wait_for_recorded_steps(self) -> None:
+        """Until the code has reached them all, or has stopped getting nearer.
+
+        Open steps wait too: one that ended early could take a lock from a branch that is behind.
+        """
+        while (left := len(self._ahead)) and not self._is_stopping:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._caught_up.wait(), GRACE)
+            await _let_others_run()
+            if len(self._ahead) == left:
+                return
+
     async def _wait_for_turn(self, new: Step) -> None:
-        """A new step may not take the place of one that this branch went on to before."""
-        late = self._loop.time() + GRACE
-        while old := next(
-            (c for c in self._ahead.values() if c.step and c.step["after"] == _after.get()), None
-        ):
-            if self._loop.time() > late:
-                raise _changed(f"it now reaches step {new.name!r} where it reached {old.name!r}")
-            await asyncio.sleep(_MOMENT)
+        """A new step may not run while a recorded one is lost: it could be that one, renamed."""
+        if (lost := self._lost()) and not self._is_stopping:
+            for old in self._ahead.values():
+                if old.step and old.step["after"] == _after.get():
+                    raise _changed(
+                        f"it now reaches step {new.name!r} where it reached {old.name!r}"
+                    )
+            raise _changed(f"it no longer reaches step {lost!r}")
         # Nor may it follow a failure that is still on its way to ending the flow.
         if self._loop.time() < self._failed_at + _MOMENT:
             await asyncio.sleep(2 * _MOMENT)
+
+
+async def _let_others_run() -> None:
+    for _ in range(20):  # on a busy loop, a moment can be a single turn
+        await asyncio.sleep(0)
 
 
 def _load(step: Step, call: CallState) -> Any:
