@@ -1,21 +1,20 @@
 """OpenAI Chat Completions, and the many servers that speak a dialect of it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
 from plainloop.core.events import Settings
 from plainloop.core.render import Message
 from plainloop.core.text import Json, dumps
 from plainloop.errors import ModelError
+from plainloop.providers.chat_calls import StreamedCalls, UnclearCalls
 from plainloop.providers.failures import from_body
-from plainloop.providers.wire import Listener, Parser, as_text, data_url, new_reply, new_usage
+from plainloop.providers.wire import Listener, Parser, data_url, new_reply, new_usage
 
 PATH = "/chat/completions"
 MESSAGES = "messages"
 _FAILED = ("error", "network_error", "insufficient_system_resource", "aborted")
+_UNCLEAR = "Its tool calls could not be told apart, so none ran. Make one call at a time."
 # What Gemini takes in place of a signature, for a call that it did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -78,27 +77,11 @@ def _assistant(model: Settings, message: Message) -> Json:
     return encoded | native
 
 
-@dataclass
-class _Call:
-    id: str
-    name: str
-    index: int | None
-    pieces: list[str] = field(default_factory=list)
-    signature: Any = None
-    announced_again: bool = False
-
-    def is_complete(self) -> bool:
-        try:
-            return bool(self.pieces) and json.loads("".join(self.pieces)) is not None
-        except ValueError:
-            return False
-
-
 class _Parser(Parser):
     def __init__(self, listen: Listener) -> None:
         super().__init__(listen)
         self.pieces: dict[str, list[str]] = defaultdict(list)
-        self.calls: list[_Call] = []
+        self.calls = StreamedCalls()
         self.details: list[Json] = []
         self.native: Json = {}
         self.usage: Json = {}
@@ -143,7 +126,7 @@ class _Parser(Parser):
             self._add_detail(detail)
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
         for call in delta.get("tool_calls") or legacy:
-            self._add_call(call)
+            self.calls.add(call)
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams a block's text in pieces, then its signature."""
@@ -158,47 +141,33 @@ class _Parser(Parser):
                     (last.get(name) or "") + value if name in ("text", "summary") else value
                 )
 
-    def _add_call(self, delta: Json) -> None:
-        function, index = delta.get("function") or {}, delta.get("index")
-        call_id, name = str(delta.get("id") or ""), str(function.get("name") or "")
-        piece = as_text(function.get("arguments"))
-        # Servers omit, repeat and reuse both index and id, so neither alone names a call.
-        same_index = [call for call in self.calls if index is None or call.index == index]
-        matches = [call for call in same_index if not call_id or call.id in ("", call_id)]
-        call = matches[-1] if matches else None
-        if call and name and call.name == name:
-            call.announced_again = True
-        if call and call.announced_again and piece.lstrip().startswith("{") and call.is_complete():
-            call_id, name, call = call.id, call.name, None
-        if not call or (name and call.name and name != call.name):
-            self.calls.append(call := _Call(call_id, name, index))
-        call.id, call.name = call.id or call_id, call.name or name
-        call.signature = delta.get("extra_content") or call.signature
-        if piece:
-            call.pieces.append(piece)
-            call.announced_again = False
-
     def reply(self) -> Json | None:
         if self.reason in _FAILED:
             raise ModelError(f"the provider broke off its reply ({self.reason})")
         if not self.reason and not self.closed:
             return None
+        try:
+            calls = self.calls.finish()
+        except UnclearCalls:
+            reply = new_reply(self.reason, _usage(self.usage))
+            # A cut or a refusal explains itself better.
+            if reply["stop"] in ("end", "unfinished"):
+                reply |= {"stop": "invalid", "detail": _UNCLEAR}
+            return reply
         joined = {name: "".join(pieces) for name, pieces in self.pieces.items()}
         reasoning = {
             k: joined[k] for k in ("reasoning_content", "reasoning", "thinking") if joined.get(k)
         }
         # Reasoning goes back under the name that it came with.
         native = self.native | ({"reasoning_details": self.details} if self.details else reasoning)
-        if signatures := {str(n): c.signature for n, c in enumerate(self.calls) if c.signature}:
+        if signatures := {str(n): c.signature for n, c in enumerate(calls) if c.signature}:
             native["signatures"] = signatures
         return new_reply(
             self.reason,
             _usage(self.usage),
             text=joined.get("text", ""),
             thought=next(iter(reasoning.values()), ""),
-            calls=[
-                {"id": c.id, "name": c.name, "arguments": "".join(c.pieces)} for c in self.calls
-            ],
+            calls=[{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
             refusal=joined.get("refusal", ""),
             native=native,
         )
