@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.replies import Say, use
-from support.samples import PNG, add, statuses
+from support.samples import PNG, add, on_disk, statuses
 from support.server import Raw
 from support.shop import effects, log, refund
 
@@ -212,7 +212,7 @@ def test_a_deleted_session_is_gone_from_the_disk_and_others_live_on(provider, st
     fork = agent.sessions.fork("s", user="bo")
     for user in ("ann", "bo"):
         agent.sessions.delete("s", user=user)
-    assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("agent.db*"))
+    assert b"secret" not in on_disk(tmp_path / "agent.db")
     assert [(info.id, info.user, info.title) for info in agent.sessions.list()] == [
         (fork, "bo", "Hello")
     ]

@@ -10,7 +10,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 from support.reading import ENGLISH, Reader, holds, page_tool
 from support.replies import use
-from support.samples import statuses
+from support.samples import on_disk, statuses
 from support.server import Server
 
 from plainloop import Agent, Limits, Memories, Model, UsageError
@@ -217,7 +217,7 @@ def test_what_is_deleted_or_edited_away_is_gone_from_the_file(store):
     memories = remembering(store, "I live in Zanzibar", "I live in Xanadu", "Plays the quokka")
     memories.delete(2)
     memories.edit(3, "Plays the flute")
-    stored = b"".join(path.read_bytes() for path in store.parent.glob("agent.db*")).lower()
+    stored = on_disk(store).lower()
     assert not [word for word in (b"zanzibar", b"xanadu", b"quokka") if word in stored]
     assert texts(memories.list(superseded=True)) == texts(memories.search("flute")) != []
 

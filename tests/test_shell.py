@@ -9,8 +9,8 @@ from aiohttp import web
 from support.hands import agent_calling, marker, need, none_left, ran, running
 from support.server import Server
 
-from plainloop import UsageError
-from plainloop.testing import call
+from plainloop import Agent, UsageError
+from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Shell
 
 
@@ -85,6 +85,18 @@ def test_the_store_cannot_be_read_or_removed(folder):
     assert "a.db-wal:1" not in agent.run_sync("Needle", session="s").calls[0].result
     assert agent.sessions.records("s")[0]["data"]["text"] == "Needle"
     assert (folder / "a.db-wal").exists()
+
+
+@pytest.mark.parametrize("place", ["folder", "readable"])
+def test_another_agents_store_cannot_be_read(folder, tmp_path_factory, place):
+    need("bwrap", "bubblewrap")
+    readable = tmp_path_factory.mktemp("readable")
+    store = (folder if place == "folder" else readable) / "other.db"
+    other = Agent(ScriptedModel("Hi"), store=store)
+    other.run_sync("Needle")
+    command = call("run_shell", command=f"grep -q Needle {store}* || echo hidden")
+    agent = agent_calling([Shell(folder, approval=False, readable=[readable])], command)
+    assert "hidden" in agent.run_sync("Go").calls[0].result
 
 
 def test_there_is_no_network_unless_it_is_turned_on(shell):

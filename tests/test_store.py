@@ -1,6 +1,7 @@
 """Stores that are full, read-only, foreign, newer, or from an earlier release."""
 
 import asyncio
+import gc
 import hashlib
 import os
 import shutil
@@ -127,6 +128,43 @@ def test_a_read_only_folder_gets_a_clear_error(exists):
         (line,) = restricted(store, "os.getuid() or os.setuid(65534)")  # root can write anywhere
         assert "Cannot use the store" in line and "can write" in line
         assert not exists or store.read_bytes() == (FIXTURES / "format-1.db").read_bytes()
+
+
+@pytest.mark.parametrize("end", ["", "-wal", "-shm"])
+def test_a_store_whose_file_is_removed_refuses_to_write(store, end):
+    agent = Agent(ScriptedModel("Hi", "Lost"), store=store)
+    agent.run_sync("Go")
+    os.remove(f"{store}{end}")
+    with pytest.raises(StoreError, match="removed or replaced"):
+        agent.run_sync("More")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process its own locks")
+@pytest.mark.parametrize("end", ["", "-shm"])
+def test_a_store_whose_locks_are_dropped_spends_no_approval(store, cli, end):
+    def clerk(*replies):
+        return Agent(ScriptedModel(*replies), tools=[refund], store=store)
+
+    agent = clerk(call("refund", to="Ben", amount=5), "Done")
+    approval = agent.run_sync("Go", session="s").pending[0].id
+    Path(f"{store}{end}").read_bytes()
+    for attempt in (agent, clerk("Done")):  # a new connection shares the loss
+        with pytest.raises(StoreError, match="Restart this process"):
+            attempt.resume_sync("s", approve=[approval])
+    assert effects() == []
+    assert approval in cli("pending", "--store", store).stdout
+
+
+def test_other_connections_and_processes_may_come_and_go(store, cli):
+    first = Agent(ScriptedModel("Hi"), store=store)
+    first.run_sync("Go")
+    agent = Agent(ScriptedModel("Hi", "Hi again"), store=store)
+    agent.run_sync("Go")
+    del first
+    gc.collect()
+    sql(store, "PRAGMA wal_checkpoint(TRUNCATE)")
+    cli("pending", "--store", store)
+    assert agent.run_sync("More").output == "Hi again"
 
 
 async def test_no_write_lock_is_held_during_a_model_or_tool_call(provider, store):

@@ -8,8 +8,8 @@ import pytest
 from support.hands import agent_calling, ran
 from support.samples import PNG, statuses
 
-from plainloop import Limits, UsageError
-from plainloop.testing import call
+from plainloop import Agent, Limits, UsageError
+from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Workspace
 
 
@@ -108,6 +108,24 @@ def test_keys_and_the_store_are_private_and_git_is_not_written(files, folder):
     result = agent_calling([files], calls, store=folder / "agent.db").run_sync("Go")
     assert statuses(result) == ["error"] * 5 + ["ok"] and not (folder / ".git").exists()
     assert result.calls[-1].result == ".env.example:1: KEY="
+
+
+def test_another_agents_store_is_private_and_keeps_working(files, folder, cli):
+    other = Agent(ScriptedModel("Hi", "Hi again"), store=folder / "other.db")
+    other.run_sync("Go", session="s")
+    (folder / "twin").hardlink_to(folder / "other.db")
+    for name in ("other.db", "other.db-wal", "other.db-shm", "twin"):
+        assert "is private" in ran(files, "read_file", path=name).result
+    assert ran(files, "search_files", text="Go").result == "No match."
+    cli("pending", "--store", folder / "other.db")  # which removes a log that nobody has locked
+    assert other.run_sync("More", session="s").output == "Hi again"
+    assert "Hi again" in cli("show", "s", "--store", folder / "other.db").stdout
+
+
+def test_a_store_is_private_before_its_first_use(files, folder):
+    other = Agent(ScriptedModel("Hi"), store=folder / "other.db")
+    assert "is private" in ran(files, "write_file", path="other.db", content="notes").result
+    assert other.run_sync("Go").output == "Hi"
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

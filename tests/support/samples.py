@@ -3,6 +3,7 @@
 import base64
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 
 from plainloop import tool
@@ -54,3 +55,9 @@ async def collect(stream):
 def step(thought, **given):
     action = given if "tool" in given else {"tool": "final_answer", "arguments": given}
     return json.dumps({"thought": thought, "action": action}, ensure_ascii=False)
+
+
+def on_disk(store):
+    """The bytes of a store's files. Reading them in this process would drop its locks."""
+    files = store.parent.glob(f"{store.name}*")
+    return subprocess.check_output(["cat", *files], stdin=subprocess.DEVNULL)

@@ -19,6 +19,7 @@ from plainloop.errors import StoreError
 from plainloop.stores.base import Query
 from plainloop.stores.grouping import Group
 from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
+from plainloop.stores.sqlite_guard import Guard, identity_of
 
 T = TypeVar("T")
 _Work = Callable[[sqlite3.Connection], Any]
@@ -28,7 +29,8 @@ BUSY_SECONDS = 30.0
 
 # One lock for every store, so that a fork can find them all at rest.
 _lock = threading.Lock()
-_files: weakref.WeakSet["SQLiteFile"] = weakref.WeakSet()
+_files: weakref.WeakSet["SQLiteFile"] = weakref.WeakSet()  # open or not; none is in memory
+_ENDINGS = "", "-wal", "-shm", "-journal"
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another program is keeping it locked.",
@@ -47,6 +49,12 @@ class SQLiteFile:
         self.path = path
         self._db: sqlite3.Connection | None = None
         self._group: Group[tuple[_Work, bool]] | None = None
+        self._guard: Guard | None = None
+        self._paths = _paths_of(path) if path else []
+        _watch_forks()
+        if path:
+            with _lock:
+                _files.add(self)
 
     def exists(self) -> bool:
         return bool(self._db or (self.path and os.path.exists(self.path)))
@@ -71,6 +79,7 @@ class SQLiteFile:
 
     async def _commit(self, work: Callable[[sqlite3.Connection], T], sync: bool) -> T:
         def transaction(db: sqlite3.Connection) -> T:
+            self._check_guard()
             if sync:
                 db.execute("PRAGMA synchronous = FULL")
             try:
@@ -119,7 +128,12 @@ class SQLiteFile:
 
     async def tidy(self) -> None:
         """Empty the write-ahead log into the file, unless another process is using it."""
-        await self.run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+
+        def checkpoint(db: sqlite3.Connection) -> None:
+            self._check_guard()
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        await self.run(checkpoint)
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do the work with each statement committed by itself."""
@@ -135,6 +149,17 @@ class SQLiteFile:
                     raise StoreError(message.strip()) from None
             await asyncio.sleep(random.uniform(0.001, 0.01))
 
+    def _check_guard(self) -> None:
+        if self._guard:
+            self._guard.check()
+
+    def _check_other_connections(self, path: str) -> None:
+        """SQLite shares a file's locks within a process, so a new connection inherits a loss."""
+        identity = identity_of(path)
+        for other in _files:
+            if other._guard and identity in other._guard.files.values():
+                other._guard.check()
+
     def _connection(self) -> sqlite3.Connection:
         if self._db:
             return self._db
@@ -142,6 +167,8 @@ class SQLiteFile:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             # SQLite would make it readable by all, and conversations are private.
             os.close(os.open(self.path, os.O_CREAT, 0o600))
+        if self.path:
+            self._check_other_connections(self.path)
         db = sqlite3.connect(
             self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
         )
@@ -152,9 +179,9 @@ class SQLiteFile:
             db.close()
             raise
         self._db, self._close = db, weakref.finalize(self, db.close)
-        _watch_forks()
         if self.path:
-            _files.add(self)
+            self._paths = _paths_of(self.path)  # a link may lead somewhere else by now
+            self._guard = Guard(self._paths)
         return db
 
     def _migrate(self, db: sqlite3.Connection) -> None:
@@ -187,6 +214,29 @@ class SQLiteFile:
         return int(version)
 
 
+def store_paths() -> set[str]:
+    """The real paths that this process's stores use, or will once they are opened."""
+    with _lock:
+        return {path for database in _files for path in database._paths}
+
+
+def is_store_file(path: str | os.PathLike[str]) -> bool:
+    """Whether a real path is one of those, or another name for the same file."""
+    name, identity = os.fspath(path), identity_of(path)
+    with _lock:
+        for database in _files:
+            if name in database._paths:
+                return True
+            if database._guard and identity in database._guard.files.values():
+                return True
+    return False
+
+
+def _paths_of(store: str) -> list[str]:
+    real = os.path.realpath(store)
+    return [real + ending for ending in _ENDINGS]
+
+
 def _outcome(work: _Work, db: sqlite3.Connection) -> Any:
     """Work that refuses has changed nothing. A failure of the file is the whole group's."""
     try:
@@ -203,10 +253,10 @@ def _watch_forks() -> None:
 
     def close_files() -> None:
         _lock.acquire()
-        while _files:
-            database = _files.pop()
-            database._close()
-            database._db = None
+        for database in _files:
+            if database._db:
+                database._close()
+                database._db = database._guard = None
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plainloop.errors import UsageError
-from plainloop.tools.folder import Folder, store_files
+from plainloop.stores.sqlite_file import store_paths
+from plainloop.tools.folder import Folder
 
 _SYSTEM = "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"
 # Not all of /etc, which holds passwords and keys.
@@ -20,13 +21,13 @@ class Bubblewrap:
     def __init__(self, folder: Folder, readable: Iterable[Path], *, network: bool) -> None:
         if Path.home().resolve().is_relative_to(folder.root):
             raise UsageError(f"{folder.root} would give a shell your home. Choose a folder in it.")
-        self._folder = folder
+        self._folder, self._readable = folder, list(readable)
         self._options = ["--unshare-all", *["--share-net"] * network, "--cap-drop", "ALL"]
         self._options += ["--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"]
         for path in ("/tmp", "/dev/shm"):
             self._options += ["--size", str(_SCRATCH), "--tmpfs", path]
         settings = (f"/etc/{name}" for name in _SETTINGS + _NETWORK * network)
-        for path in (*_SYSTEM, *settings, *map(str, readable)):
+        for path in (*_SYSTEM, *settings, *map(str, self._readable)):
             self._options += ["--ro-bind-try", path, path]
         self._options += ["--bind", str(folder.root), str(folder.root), "--chdir", str(folder.root)]
         self._program = shutil.which("bwrap") or ""
@@ -40,8 +41,11 @@ class Bubblewrap:
     def command(self) -> list[str]:
         """What goes before the program and its arguments."""
         root, hidden = self._folder.root, []
-        for path in {*filter(self._folder.is_private, root.iterdir()), *store_files()}:
-            if (real := Path(os.path.realpath(path))).is_relative_to(root) and real.is_file():
+        in_view = [root, *self._readable]
+        private = filter(self._folder.is_private, root.iterdir())
+        for path in {*private, *map(Path, store_paths())}:
+            real = Path(os.path.realpath(path))
+            if any(map(real.is_relative_to, in_view)) and real.is_file():
                 hidden += ["--ro-bind", os.devnull, str(real)]
         sealed = "--remount-ro", "/dev", "--remount-ro", "/"
         return [self._program, *self._options, *hidden, *sealed, "--"]

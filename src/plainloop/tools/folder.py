@@ -10,7 +10,7 @@ from typing import TextIO
 
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import current
+from plainloop.stores.sqlite_file import is_store_file
 
 _UNWALKED = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 _TEMPLATES = ".example", ".sample", ".template"
@@ -36,11 +36,11 @@ class Folder:
         return path.relative_to(self.root).as_posix()
 
     def is_private(self, path: Path) -> bool:
-        """Keys, and the run's own store: even opening that would drop SQLite's locks."""
+        """Keys, and every store of this process: even opening one would drop SQLite's locks."""
         name = path.name.lower()
         if name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES)):
             return not path.is_dir()
-        return path in store_files()
+        return is_store_file(path)
 
     def walk(self, start: Path) -> Iterator[Path]:
         """What is under a folder, nearest first. Links to folders are not followed."""
@@ -92,10 +92,3 @@ class Folder:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def store_files() -> list[Path]:
-    """The files of the store that the calling run writes to."""
-    location = (run := current.get(None)) and run.journal.store.location
-    ends = ("", "-wal", "-shm", "-journal") if location else ()
-    return [Path(os.path.realpath(str(location)) + end) for end in ends]
