@@ -27,9 +27,9 @@ def chinese(characters=20):
 
 
 async def fill(memories, texts):
-    shelf = memories._shelf(None)  # `add` would hop to another thread for each
+    memories = memories._memories_of(None)  # `add` would hop to another thread for each
     for text in texts:
-        await shelf.save(text, "a benchmark", replaces=[])
+        await memories.save(text, "a benchmark", replaces=[])
 
 
 def main(store, count):

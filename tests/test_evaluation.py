@@ -184,5 +184,5 @@ def test_our_own_cases_are_varied_and_a_third_of_each_kind_is_held_out(monkeypat
     kinds = Counter(case.tags[0] for case in ours)
     assert len(ours) >= 30 and all(3 * held[kind] == count for kind, count in kinds.items())
     monkeypatch.syspath_prepend(EVALS)
-    tools = runpy.run_path(str(EVALS / "agent.py"))["agent"]._blueprint.toolbox.tools
+    tools = runpy.run_path(str(EVALS / "agent.py"))["agent"]._runner.toolbox.tools
     assert {call.name for case in ours for call in case.calls or ()} <= tools.keys()

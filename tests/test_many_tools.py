@@ -89,7 +89,7 @@ def test_a_held_back_tool_is_checked_and_gated_as_itself(many):
 def test_built_in_tools_stay_listed_and_code_reaches_the_others(many):
     agent = agent_calling([*many, Python()], call("run_python", code="list_store_note(4)"))
     assert agent.run_sync("Go").calls[1].result == "list_store_note 4"
-    listed = [tool["function"]["name"] for tool in agent._blueprint.model.requests[0]["tools"]]
+    listed = [tool["function"]["name"] for tool in agent._runner.model.requests[0]["tools"]]
     assert listed == ["run_python", "define_tool", "search_tools", "call_tool"]
 
 

@@ -185,7 +185,7 @@ def test_names_are_valid_unique_stable_and_lead_to_the_right_server():
         with MCP([*ODD, order[0]]) as one, MCP([*ODD, order[1]]) as other:
             agent = agent_calling([one, give, other])
             agent.run_sync("Go")
-            names = [t["function"]["name"] for t in agent._blueprint.model.requests[0]["tools"]]
+            names = [t["function"]["name"] for t in agent._runner.model.requests[0]["tools"]]
             harmless = [n for n in names if not re.search("_(give|die|hang|line)$", n)]
             result = agent_calling([one, give, other], list(map(call, harmless))).run_sync("Go")
         assert len(set(names)) == 19 and all(re.fullmatch(r"[\w-]{1,64}", n, re.A) for n in names)

@@ -425,7 +425,7 @@ async def test_a_run_whose_agent_is_gone_is_not_queued_again(provider, user):
     provider.script(Raw("Down", 503))
     ana = user()
     run = (await ana.run())["id"]
-    del user.service.runs.programs["shop"]
+    del user.service.runs.runners["shop"]
     assert (await ana.post(f"/v1/runs/{run}/resume")).status == 404
     assert (await ana.get(f"/v1/runs/{run}"))["status"] == "failed"
 

@@ -220,7 +220,7 @@ def test_the_pages_of_a_large_file_add_up_to_it(files, folder, text):
             [files], call("read_file", path="big", **where), limits=Limits(result=4000)
         )
         page, _, note = agent.run_sync("Go").calls[0].result.partition("\n[The file has ")
-        assert "left out" not in agent._blueprint.model.requests[-1]["messages"][-1]["content"]
+        assert "left out" not in agent._runner.model.requests[-1]["messages"][-1]["content"]
         pages.append(page)
         if not (where := {k: int(v) for k, v in re.findall(r"(line|column)=(\d+)", note)}):
             break

@@ -38,7 +38,7 @@ class Agent(Runnable[str | bytes | list[str | bytes], T]):
         max_tools: With more tools than this, they are held back behind a search tool.
     """
 
-    _blueprint: AgentProgram
+    _runner: AgentProgram
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Agent(Runnable[str | bytes | list[str | bytes], T]):
             )
         if max_tools is not None and not (isinstance(max_tools, int) and max_tools >= 0):
             raise UsageError(f"max_tools must be a whole number or None, not {max_tools!r}.")
-        self._blueprint = AgentProgram(
+        self._runner = AgentProgram(
             model if isinstance(model, Model) or callable(model) else Model(model),
             instructions,
             Output(output),
@@ -78,8 +78,8 @@ class Agent(Runnable[str | bytes | list[str | bytes], T]):
 
     def add_tools(self, *tools: ToolLike) -> None:
         """From the next `run` or `resume` on, in every session."""
-        self._blueprint = replace(self._blueprint, toolbox=self._blueprint.toolbox.adding(tools))
+        self._runner = replace(self._runner, toolbox=self._runner.toolbox.adding(tools))
 
     def remove_tools(self, *tools: str | ToolLike) -> None:
         """By name, or as they were given. A run that is under way keeps its tools."""
-        self._blueprint = replace(self._blueprint, toolbox=self._blueprint.toolbox.without(tools))
+        self._runner = replace(self._runner, toolbox=self._runner.toolbox.without(tools))

@@ -13,9 +13,9 @@ from plainloop.core.values import Limits, check_limits
 from plainloop.errors import UsageError
 from plainloop.runnable import Runnable
 from plainloop.runtime import steps
-from plainloop.runtime.conductor import Conductor
-from plainloop.runtime.flows import FlowProgram
-from plainloop.runtime.program import Program
+from plainloop.runtime.conductor import FlowPass
+from plainloop.runtime.flows import FlowRunner
+from plainloop.runtime.runner import Runner
 from plainloop.stores import open_store
 from plainloop.typed.context import Context
 from plainloop.typed.stored import Codec, annotation, kind_of
@@ -26,7 +26,7 @@ T = TypeVar("T", default=Any)
 class Steps:
     """Given to a flow's function. A step's name is unique in its run, and identifies it."""
 
-    def __init__(self, conductor: Conductor) -> None:
+    def __init__(self, conductor: FlowPass) -> None:
         self._conductor = conductor
 
     @property
@@ -61,7 +61,7 @@ class Steps:
             if isinstance(target, Runnable):
                 if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
                     raise UsageError(f"Step {name!r} takes one input, require and conversation.")
-                return _of_runnable(name, target._blueprint, *args, **kwargs)
+                return _of_runnable(name, target._runner, *args, **kwargs)
             if inspect.iscoroutine(target):
                 target.close()
             if not callable(target):
@@ -83,19 +83,19 @@ class Steps:
         for run in self._conductor.state.runs[-2::-1]:
             if (call := run.named.get(name)) and call.status == "ok":
                 if isinstance(target, Runnable):
-                    return cast(T, target._blueprint.answer(call.result.text))
+                    return cast(T, target._runner.answer(call.result.text))
                 return cast(T, steps.codec_of(target).load(call.result.text))
         return None
 
 
-def _of_runnable(name: str, program: Program, input: Any = ..., **options: Any) -> steps.Step:
-    if not isinstance(program, FlowProgram):
-        return steps.of_program(name, program, "" if input is ... else input, **options)
+def _of_runnable(name: str, runner: Runner, input: Any = ..., **options: Any) -> steps.Step:
+    if not isinstance(runner, FlowRunner):
+        return steps.of_program(name, runner, "" if input is ... else input, **options)
     if input is ...:
-        input = program.default_input
-    if program.input.kind is Any:  # with no annotation, the value itself says how it is stored
-        program = replace(program, input=Codec(kind_of(input)))
-    return steps.of_program(name, program, input, **options)
+        input = runner.default_input
+    if runner.input.kind is Any:  # with no annotation, the value itself says how it is stored
+        runner = replace(runner, input=Codec(kind_of(input)))
+    return steps.of_program(name, runner, input, **options)
 
 
 class FlowOptions(TypedDict, total=False):
@@ -109,7 +109,7 @@ class FlowOptions(TypedDict, total=False):
 class Flow(Runnable[Any, T]):
     """What `flow` makes. It runs, resumes and becomes a tool as an agent does."""
 
-    _blueprint: FlowProgram
+    _runner: FlowRunner
 
     def __init__(
         self,
@@ -134,10 +134,10 @@ class Flow(Runnable[Any, T]):
             input_kind = annotation(function, second.annotation) if input is None else input
             default_input = "" if second.default is second.empty else second.default
 
-        def code(conductor: Conductor, input: Any) -> Awaitable[T]:
+        def code(conductor: FlowPass, input: Any) -> Awaitable[T]:
             return function(Steps(conductor), input) if second else function(Steps(conductor))
 
-        self._blueprint = FlowProgram(
+        self._runner = FlowRunner(
             code,
             Codec(input_kind, function),
             Codec(annotation(function) if output is None else output, function),

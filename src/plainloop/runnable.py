@@ -13,7 +13,7 @@ from plainloop.runtime.cancelling import cancel
 from plainloop.runtime.children import Delegate, delegate
 from plainloop.runtime.inbox import decisions
 from plainloop.runtime.journal import Emit
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.runtime.turns import Turn, events_of
 from plainloop.sessions import Sessions
 from plainloop.stores.store import Store
@@ -47,12 +47,12 @@ class _Resumption(_Caller, total=False):
 
 
 class Runnable(Generic[Input, T]):
-    _blueprint: Program
+    _runner: Runner
     _store: Store
 
     @property
     def name(self) -> str | None:
-        return self._blueprint.name
+        return self._runner.name
 
     @property
     def sessions(self) -> Sessions:
@@ -67,7 +67,7 @@ class Runnable(Generic[Input, T]):
     @property
     def output(self) -> TypeForm[T]:
         """The type of its answer."""
-        return cast(TypeForm[T], self._blueprint.output.kind)
+        return cast(TypeForm[T], self._runner.output.kind)
 
     def as_tool(
         self, name: str, description: str, *, approval: bool | Callable[..., Any] = False
@@ -75,12 +75,12 @@ class Runnable(Generic[Input, T]):
         """A tool that gives it one task, with a fresh context, inside the calling run."""
 
         async def run(task: str) -> Any:
-            program = self._blueprint
-            output = await delegate(program, task)
-            return program.answer(output) if program.is_flow else output
+            runner = self._runner
+            output = await delegate(runner, task)
+            return runner.answer(output) if runner.is_flow else output
 
         parameters = from_signature(name, run, _TASK)
-        return Delegate(name, description, parameters, run, lambda: self._blueprint, approval)
+        return Delegate(name, description, parameters, run, lambda: self._runner, approval)
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
         """Send a message, and work until there is an answer or a reason to stop."""
@@ -119,7 +119,7 @@ class Runnable(Generic[Input, T]):
         require: Iterable[str] = (),
         **caller: Unpack[_Caller],
     ) -> Result[T]:
-        turn = Turn(self._blueprint, self._store, emit, **caller)
+        turn = Turn(self._runner, self._store, emit, **caller)
         return await turn.start(input, session, key, require)
 
     async def _resume(
@@ -131,7 +131,7 @@ class Runnable(Generic[Input, T]):
         limits: Limits | None = None,
         **choices: Any,
     ) -> Result[T]:
-        turn = Turn(self._blueprint, self._store, emit, user, deps, limits)
+        turn = Turn(self._runner, self._store, emit, user, deps, limits)
         return await turn.resume(session, decisions(**choices))
 
 

@@ -18,14 +18,14 @@ from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names, erase, new_id, read
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.stores.base import Row
-from plainloop.stores.handle import Handle
+from plainloop.stores.client import StoreClient
 
 
 class _Agent(Protocol):
     @property
-    def _blueprint(self) -> Program: ...
+    def _runner(self) -> Runner: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def info(row: Row) -> SessionInfo:
     return SessionInfo(row.session, row.user or None, row.agent, row.status, row.updated, row.title)
 
 
-class Sessions(Handle):
+class Sessions(StoreClient):
     """The sessions in a store, or as `agent.sessions`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
@@ -126,7 +126,7 @@ class Sessions(Handle):
         self, session: str, agent: _Agent, *, user: str | None = None, deps: Any = None
     ) -> Difference | None:
         """The first request that this agent would send differently, or None. Nothing is run."""
-        return block_on(replay(agent._blueprint, self._read(session, user), session, user, deps))
+        return block_on(replay(agent._runner, self._read(session, user), session, user, deps))
 
     def delete(self, session: str, *, user: str | None = None) -> None:
         """Erase a session that has no active run."""
@@ -145,5 +145,5 @@ class Sessions(Handle):
 def replay_file(agent: _Agent, path: str | os.PathLike[str], deps: Any = None) -> Difference | None:
     header, records = copies.read_export(path)
     return block_on(
-        replay(agent._blueprint, records, str(header.get("session")), header.get("user"), deps)
+        replay(agent._runner, records, str(header.get("session")), header.get("user"), deps)
     )

@@ -47,7 +47,7 @@ def load_agent(reference: str) -> AnyRunnable:
     file, name = _split(reference)
     agents = _defined(file)
     # A file that has one flow has agents for that flow to use.
-    flows = [key for key, value in agents.items() if value._blueprint.is_flow]
+    flows = [key for key, value in agents.items() if value._runner.is_flow]
     first, *others = flows or agents
     name = name or ("agent" if others or "agent" in agents else first)
     if name not in agents:

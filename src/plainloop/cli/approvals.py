@@ -100,7 +100,7 @@ def _edit(agent: AnyRunnable, pending: Pending) -> Json:
         caller = Context(pending.session, pending.user, None, "")
         edit = inbox.decisions(edit={pending.id: arguments})
         try:
-            block_on(inbox.check(agent._store, agent._blueprint, caller, edit))
+            block_on(inbox.check(agent._store, agent._runner, caller, edit))
         except UsageError as error:
             say(str(error), "red")
             continue

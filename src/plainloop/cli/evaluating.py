@@ -49,7 +49,7 @@ def eval_(
     if not 0 <= pass_rate <= 100:
         raise UsageError("--pass-rate is a percentage, from 0 to 100.")
     chosen, agent = choose(read_cases(cases), only or [], skip or []), options.load()
-    limits, results, rows = options.limits(agent._blueprint.limits), list[Graded](), []
+    limits, results, rows = options.limits(agent._runner.limits), list[Graded](), []
     try:
         for case in chosen:
             session = f"eval-{new_id()}"

@@ -35,8 +35,8 @@ def mcp(
     from pydantic import Field
 
     agent = options.load()
-    block_on(agent._blueprint.connect())
-    limits = options.limits(agent._blueprint.limits)
+    block_on(agent._runner.connect())
+    limits = options.limits(agent._runner.limits)
 
     async def ask(
         task: Annotated[str, Field(description="What the agent should do, in full.")] = "",
@@ -76,7 +76,7 @@ def mcp(
 def _told(agent: AnyRunnable, result: Result[Any]) -> list[str]:
     """The client is a model, so it is given no way to approve: that is for a person."""
     output = result.output if isinstance(result.output, str | None) else as_json(result.output)
-    where = agent._store.location, agent._blueprint.flags
+    where = agent._store.location, agent._runner.flags
     waiting = [
         f"A person must decide this. Then call again, with the session and no task.\n"
         f"{show_pending(item)}\n{how_to_decide(item, *where)}"

@@ -120,16 +120,16 @@ class Options(Place):
             changes["instructions"] = self.instructions
         agent = copy.copy(load_agent(self.agent)) if self.agent else _built_in(changes["model"])
         if isinstance(agent, Agent):
-            agent._blueprint = replace(agent._blueprint, flags=flags, **changes)
-            agent.add_tools(*toolkits(flags, agent._blueprint.toolbox.tools))
+            agent._runner = replace(agent._runner, flags=flags, **changes)
+            agent.add_tools(*toolkits(flags, agent._runner.toolbox.tools))
             if self.plan or (self.review and self.plan is None):
                 agent = _planning(agent, review=bool(self.review))
         elif others := flags.keys() - {"agent"}:
             flag = min(others).replace("_", "-")
             raise UsageError(f"--{flag} is for an agent. A flow's agents are set up in its file.")
         else:
-            agent._blueprint = copy.copy(agent._blueprint)
-            agent._blueprint.flags = flags
+            agent._runner = copy.copy(agent._runner)
+            agent._runner.flags = flags
         agent._store = open_store(self.location())
         return agent
 
@@ -196,19 +196,19 @@ def service_store(agent: str | None, store: str | None) -> str:
 def toolbox_of(agent: AnyRunnable) -> Toolbox:
     if not isinstance(agent, Agent):
         raise UsageError("A flow has steps, and no tools. Name one of its agents: FILE.py:NAME.")
-    return agent._blueprint.toolbox
+    return agent._runner.toolbox
 
 
 def _planning(worker: Agent[Any], *, review: bool) -> AnyRunnable:
     from plainloop.patterns import plan_and_execute
 
-    known = worker._blueprint
+    known = worker._runner
     block_on(known.connect())
     abilities = ", ".join(known.toolbox.listed(State()))
     planned = plan_and_execute(
         known.model, worker, abilities=abilities, review=review, limits=known.limits, name="plan"
     )
-    planned._blueprint.flags = known.flags
+    planned._runner.flags = known.flags
     return planned
 
 

@@ -25,7 +25,7 @@ Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
 def send(
     agent: AnyRunnable, text: str, session: str | None, options: Options, *, json: bool = False
 ) -> Result[Any]:
-    limits = options.limits(agent._blueprint.limits)
+    limits = options.limits(agent._runner.limits)
     work = partial(agent._start, input=text, session=session, user=options.user, limits=limits)
     return watch(agent, work, options, json=json)
 
@@ -50,7 +50,7 @@ def watch(agent: AnyRunnable, work: Work, options: Options, *, json: bool) -> Re
     for pending in result.pending:
         if not someone_is_there or pending is not result.pending[0]:
             say(show_pending(pending))
-        say(how_to_decide(pending, agent._store.location, agent._blueprint.flags))
+        say(how_to_decide(pending, agent._store.location, agent._runner.flags))
     began = result.usage.steps or result.calls
     if result.detail:
         complain(result.detail + ("" if began else f" (session {result.session})"))

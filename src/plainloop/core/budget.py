@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from plainloop.core.run import Run, Share
 from plainloop.core.state import State
-from plainloop.core.view import INSTRUCTIONS, TOOLS, weigh
+from plainloop.core.visible import INSTRUCTIONS, TOOLS, weigh
 
 MIN_REPLY = 64  # the least output worth a request, in tokens
 MIN_RESULT = 200  # a result is never cut below this many tokens

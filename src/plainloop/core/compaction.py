@@ -9,7 +9,7 @@ from dataclasses import replace
 from plainloop.core.events import Content, Reply
 from plainloop.core.state import State
 from plainloop.core.text import estimate_tokens
-from plainloop.core.view import INSTRUCTIONS, TOOLS, View, weigh
+from plainloop.core.visible import INSTRUCTIONS, TOOLS, Visible, weigh
 
 MAX_SUMMARY = 2000  # tokens
 _READER = 150  # tokens in the definition of the tool that reads stored text
@@ -39,7 +39,7 @@ class Planner:
             self.fixed, self.free = self.fixed + words, self.free - words
         self.summary_tokens = int(min(self.free / 8, MAX_SUMMARY))
 
-    def plan(self, *, gently: bool = False) -> View:
+    def plan(self, *, gently: bool = False) -> Visible:
         """Stub old results, and drop old rounds if that is not enough. Gently is only just."""
         view = self.state.view
         recent, goal = (1 / 2, 1.0) if gently else (1 / 8, 1 / 2)
@@ -48,22 +48,22 @@ class Planner:
             return view
         return self._fit(view, self._latest(view, max(recent, 1 / 4)))
 
-    def window(self) -> View:
+    def window(self) -> Visible:
         view = self.state.view
         return self._fit(view, self._latest(view, 1 / 3))
 
-    def cut(self, drop: int, stub: int) -> View:
+    def cut(self, drop: int, stub: int) -> Visible:
         """The first `drop` rounds left out and the first `stub` stubbed, and more if need be."""
         view, starts = self.state.view, self._starts()
         stubs = [*self.rounds, len(self.history)][min(stub, len(self.rounds))]
         view = replace(view, stubs=max(view.stubs, stubs))
         return self._fit(view, starts[min(drop, len(starts) - 1)])
 
-    def tokens(self, view: View) -> int:
+    def tokens(self, view: Visible) -> int:
         """The size of a request in that view, as the provider would count it."""
         return round(self._size(view) * self.scale)
 
-    def _fit(self, view: View, earliest: int) -> View:
+    def _fit(self, view: Visible, earliest: int) -> Visible:
         """The first view from there on that fits, or else the smallest."""
         if self._size(first := self._dropping(view, earliest)) <= self.limit:
             return first
@@ -81,7 +81,7 @@ class Planner:
         unread = self.rounds and isinstance(self.history[-1], Content)
         return self.rounds if unread else [*self.rounds, len(self.history)]
 
-    def _latest(self, view: View, share: float) -> int:
+    def _latest(self, view: Visible, share: float) -> int:
         """Where the newest rounds that fit in this share begin: never after the latest reply."""
         at, room = self.state.run.at, self.free * share
         start, needed = len(self.history), True
@@ -104,7 +104,7 @@ class Planner:
             and index != at
         ]
 
-    def _dropping(self, view: View, start: int) -> View:
+    def _dropping(self, view: Visible, start: int) -> Visible:
         """With the rounds before `start` left out, and the user's words kept as far as they fit."""
         at, words = self.state.run.at, self._words(start)
         view = replace(view, start=start, keep=(at,) if at < start else ())
@@ -120,11 +120,11 @@ class Planner:
     def _share(self, share: float) -> float:
         return self.fixed + self.free * share
 
-    def _size(self, view: View) -> float:
+    def _size(self, view: Visible) -> float:
         size = self.state.size.under(view, self.history).estimate + self.reader
         if view.start > self.state.view.start:  # its summary is yet to be written
             size += self.summary_tokens - estimate_tokens(view.summary) + 8
         return size
 
-    def _weight(self, index: int, view: View = View()) -> int:
+    def _weight(self, index: int, view: Visible = Visible()) -> int:
         return sum(tokens for _, tokens in weigh(self.history[index], stubbed=index < view.stubs))

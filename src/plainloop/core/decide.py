@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from plainloop.core import prompts, steps
+from plainloop.core import json_steps, prompts
 from plainloop.core.budget import (
     NOTE,
     Rates,
@@ -137,9 +137,9 @@ def _make_room(state: State, rates: Rates) -> Compact | Finish | None:
 def _after_calls(state: State) -> Note | Finish | None:
     if state.run.faults >= MAX_FAULTS:
         return correct(state, "truncated")
-    failing = steps.failing(state) if state.model.protocol == "json" else None
+    failing = json_steps.failing(state) if state.model.protocol == "json" else None
     if failing and state.run.repeats < MAX_REPEATS:
-        return Note("repeating", steps.after_failing(state, failing))
+        return Note("repeating", json_steps.after_failing(state, failing))
     # One repeat can be a fair re-check, but a model that needs JSON steps is already stuck.
     patience = 1 if state.model.protocol == "json" else 2
     if patience <= state.run.repeats < MAX_REPEATS:
@@ -154,7 +154,7 @@ def _stuck_on(state: State) -> list[str] | None:
     run = state.run
     repeated = run.calls[-run.repeats :] if run.repeats else []
     names = {call.through or call.name for call in repeated if call.status == "ok"}
-    return sorted(names | {*filter(None, [steps.failing(state)])}) or None
+    return sorted(names | {*filter(None, [json_steps.failing(state)])}) or None
 
 
 def _judge(state: State, reply: Reply) -> Note | Finish | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from plainloop.core.budget import NOTE, Rates, affordable, context_limit, hard_limit, last_room
 from plainloop.core.compaction import Planner
 from plainloop.core.state import State
-from plainloop.core.view import INSTRUCTIONS, TOOLS, weigh
+from plainloop.core.visible import INSTRUCTIONS, TOOLS, weigh
 
 MAX_OVERFLOWS = 6  # in a row
 _SMALLEST_WINDOW = 2000  # tokens; an unexplained error below this is not about size

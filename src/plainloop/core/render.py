@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plainloop.core import prompts, steps
+from plainloop.core import json_steps, prompts
 from plainloop.core.events import CallState, Content, Reply
 from plainloop.core.state import State
 from plainloop.core.text import Json
-from plainloop.core.view import gap, shown
+from plainloop.core.visible import gap, shown
 
 _NOT_PORTABLE = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -42,7 +42,7 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             assert isinstance(before, Reply)
             results = [shown(call, stubbed=index < view.stubs) for call in item]
             if model.protocol == "json":
-                yield from _user(state, steps.results(state, index, results), after_user=False)
+                yield from _user(state, json_steps.results(state, index, results), after_user=False)
                 continue
             calls = _for_wire(state, before)
             for call, result in zip(calls, results, strict=True):
@@ -54,7 +54,7 @@ def _user(state: State, content: Content, *, after_user: bool) -> Iterator[Messa
     if after_user and state.model.alternate:
         yield Message("assistant", "OK.")
     if state.model.protocol == "json":
-        content = steps.message(state, content)
+        content = json_steps.message(state, content)
     content = _visible(state, content)
     yield Message("user", content.text, content.images)
 
@@ -64,7 +64,7 @@ def _assistant(state: State, reply: Reply, index: int) -> Message:
     intact = index >= state.last_break or not model.bound_reasoning
     native = reply.native if reply.origin == model.origin and intact else None
     if model.protocol == "json":
-        return Message("assistant", steps.written(state, reply), native=native)
+        return Message("assistant", json_steps.written(state, reply), native=native)
     text = reply.text if reply.text.strip() else "" if reply.calls else prompts.NO_OUTPUT
     return Message("assistant", text, calls=_for_wire(state, reply), native=native)
 

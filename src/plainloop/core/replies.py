@@ -2,7 +2,7 @@
 
 import re
 
-from plainloop.core import steps
+from plainloop.core import json_steps
 from plainloop.core.state import State
 from plainloop.core.text import Json, dumps, estimate_tokens
 
@@ -21,7 +21,7 @@ def reply_record(state: State, reply: Json, max_tokens: int) -> Json:
     if reply["stop"] in ("refusal", "invalid", "overflow"):
         reply = {**reply, "text": "", "calls": [], "native": None}
     if state.model.protocol == "json":
-        reply = steps.read(state, reply)
+        reply = json_steps.read(state, reply)
     reply = {**reply, "calls": _identified(state, reply["calls"])}
     return {name: value for name, value in reply.items() if value}
 

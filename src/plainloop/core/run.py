@@ -9,7 +9,7 @@ from typing import NamedTuple
 from plainloop.core.events import CallState, Content, Reply
 from plainloop.core.text import Json
 from plainloop.core.values import Limits, Usage
-from plainloop.core.view import View
+from plainloop.core.visible import Visible
 
 # Reasons for an end that do not follow from anything in the run.
 OUTSIDE_CAUSES = "model_error", "usage_error", "quota"
@@ -60,8 +60,8 @@ class Run:
     overflows: int = 0  # in a row
     refused_room: int = 0  # the max_tokens of a request that overflowed, until that is dealt with
     doubted: bool = False  # a request failed with no cause, and a smaller one is being tried
-    before_overflow: View | None = None  # comes back if no smaller request is taken either
-    before_budget: View | None = None  # comes back when the run, and so its budget, is over
+    before_overflow: Visible | None = None  # comes back if no smaller request is taken either
+    before_budget: Visible | None = None  # comes back when the run, and so its budget, is over
     reply: Reply | None = None  # the latest, until a note answers it
     faults: int = 0  # replies in a row that made no usable call
     repeats: int = 0  # steps in a row that learned nothing

@@ -22,7 +22,7 @@ from plainloop.core.events import (
 from plainloop.core.run import Run
 from plainloop.core.text import Json, dumps, estimate_tokens
 from plainloop.core.values import Limits, Usage
-from plainloop.core.view import INSTRUCTIONS, TOOLS, Size, View, weigh
+from plainloop.core.visible import INSTRUCTIONS, TOOLS, Size, Visible, weigh
 
 
 @dataclass
@@ -33,7 +33,7 @@ class State:
     runs: list[Run] = field(default_factory=list)
     run: Run = field(init=False, repr=False, compare=False)  # the last of them, once there is one
     last_break: int = 0  # what comes before this item is not what the model saw at the time
-    view: View = field(default_factory=View)
+    view: Visible = field(default_factory=Visible)
     size: Size = field(default_factory=Size)
     stored: bool = False  # there is text that the model has to ask for
     accepted: int = 0  # the largest request that this model has taken
@@ -110,7 +110,7 @@ def _apply(state: State, kind: str, record: Record, parent: Run | None) -> None:
             if data["why"] == "budget":
                 state.run.before_budget = state.run.before_budget or state.view
             _look_at(
-                state, View(data["start"], tuple(data["keep"]), data["summary"], data["stubs"])
+                state, Visible(data["start"], tuple(data["keep"]), data["summary"], data["stubs"])
             )
         case "reply":
             _reply(state, data)
@@ -235,7 +235,7 @@ def _add(state: State, item: Item) -> None:
         state.size.add(part, tokens)
 
 
-def _look_at(state: State, view: View) -> None:
+def _look_at(state: State, view: Visible) -> None:
     state.view, state.size = view, state.size.under(view, state.history)
     state.last_break, state.stored = len(state.history), True
     state.run.refused_room, state.run.sizes = 0, []

@@ -20,7 +20,7 @@ from plainloop.inspection.requests import as_sent, difference
 from plainloop.providers.request import Requests
 from plainloop.runtime.blueprint import Blueprint
 from plainloop.runtime.checks import needs_approval, validate
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.runtime.steering import SetUp, Steering
 from plainloop.typed.context import Context
 
@@ -43,7 +43,7 @@ class _Parted(Exception):
 
 
 async def replay(
-    agent: Program, records: list[Record], session: str, user: str | None, deps: Any
+    agent: Runner, records: list[Record], session: str, user: str | None, deps: Any
 ) -> Difference | None:
     if not isinstance(agent, Blueprint):
         raise UsageError(_NOT_FLOWS)

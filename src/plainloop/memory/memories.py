@@ -5,13 +5,13 @@ from datetime import date
 
 from plainloop.core.values import Fact, check_positive
 from plainloop.memory import profiles
-from plainloop.memory.shelf import Shelf
+from plainloop.memory.user_memories import UserMemories
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
-from plainloop.stores.handle import Handle
+from plainloop.stores.client import StoreClient
 
 
-class Memories(Handle):
+class Memories(StoreClient):
     """The memories in a store, or as `agent.memories`, those in an agent's store.
 
     Every method blocks. From async code, call it through `asyncio.to_thread`.
@@ -30,27 +30,27 @@ class Memories(Handle):
         """One user's current facts, or one of their slots, by keyword. The best come first."""
         check_names(slot=slot)
         check_positive("limit", limit)
-        return block_on(self._shelf(user).by_words(query, slot, limit))
+        return block_on(self._memories_of(user).by_words(query, slot, limit))
 
     def add(self, text: str, *, user: str | None = None, source: str = "a person") -> Fact:
-        return block_on(self._shelf(user).save(text, source, replaces=[]))[0]
+        return block_on(self._memories_of(user).save(text, source, replaces=[]))[0]
 
     def edit(
         self, id: int, text: str, *, user: str | None = None, source: str = "a person"
     ) -> Fact:
-        return block_on(self._shelf(user).rewrite(id, text, source))
+        return block_on(self._memories_of(user).rewrite(id, text, source))
 
     def delete(self, *ids: int, user: str | None = None) -> None:
         """Erase these for good, with the earlier versions that they superseded."""
-        block_on(self._shelf(user).delete([*ids]))
+        block_on(self._memories_of(user).delete([*ids]))
 
     def profile(self, kind: type[profiles.P], *, user: str | None = None) -> profiles.P:
         """A user's profile, as the type that was given to `Memory(profile=...)`."""
-        return block_on(profiles.read(self._shelf(user), kind))
+        return block_on(profiles.read(self._memories_of(user), kind))
 
-    def _shelf(self, user: str | None) -> Shelf:
+    def _memories_of(self, user: str | None) -> UserMemories:
         check_names(user=user)
-        return Shelf(self._store.memories, user or "")
+        return UserMemories(self._store.memories, user or "")
 
 
 def described(fact: Fact) -> str:

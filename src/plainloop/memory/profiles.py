@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from plainloop.core.text import Json, dumps
 from plainloop.core.values import Fact
 from plainloop.errors import UsageError
-from plainloop.memory.shelf import MAX_FILED, PROFILE, Shelf
+from plainloop.memory.user_memories import MAX_FILED, PROFILE, UserMemories
 from plainloop.typed.parameters import explain
 from plainloop.typed.schema import tidy, unwrap
 
@@ -24,8 +24,8 @@ def schema(kind: "type[BaseModel]") -> Json:
     return tidy({**kind.model_json_schema(by_alias=False), "additionalProperties": False})
 
 
-async def read(shelf: Shelf, kind: type[P]) -> P:
-    facts = await _fields(shelf, kind)
+async def read(memories: UserMemories, kind: type[P]) -> P:
+    facts = await _fields(memories, kind)
     if broken := _broken(kind, facts):
         raise UsageError(
             f"Memory {broken[0].id} is not a valid {broken[0].key} for the profile. "
@@ -34,10 +34,12 @@ async def read(shelf: Shelf, kind: type[P]) -> P:
     return _validated(kind, {fact.key: fact.text for fact in facts})
 
 
-async def update(shelf: Shelf, kind: "type[BaseModel]", changes: Json, source: str) -> None:
+async def update(
+    memories: UserMemories, kind: "type[BaseModel]", changes: Json, source: str
+) -> None:
     """Models fill the fields that they have nothing for with null, so that changes nothing."""
     changes = {name: value for name, value in changes.items() if value not in (None, "")}
-    facts = await _fields(shelf, kind)
+    facts = await _fields(memories, kind)
     broken = _broken(kind, facts)
     stored = {fact.key: fact.text for fact in facts if fact not in broken}
     values = _validated(kind, stored | changes).model_dump(mode="json", by_alias=False)
@@ -48,11 +50,12 @@ async def update(shelf: Shelf, kind: "type[BaseModel]", changes: Json, source: s
     if any(len(text) > MAX_FILED for text in texts.values()):
         raise UsageError(f"A field is at most {MAX_FILED:,} characters.")
     for name, text in texts.items():
-        await shelf.save(text, source, slot=PROFILE, key=name, replaces=[])
+        await memories.save(text, source, slot=PROFILE, key=name, replaces=[])
 
 
-async def _fields(shelf: Shelf, kind: "type[BaseModel]") -> list[Fact]:
-    return [f for f in await shelf.store.latest(shelf.user, PROFILE) if f.key in kind.model_fields]
+async def _fields(memories: UserMemories, kind: "type[BaseModel]") -> list[Fact]:
+    facts = await memories.store.latest(memories.user, PROFILE)
+    return [fact for fact in facts if fact.key in kind.model_fields]
 
 
 def _validated(kind: type[P], values: Json) -> P:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from plainloop.core import steps
+from plainloop.core import json_steps
 from plainloop.core.decide import Ask
 from plainloop.core.events import Content, Settings
 from plainloop.core.render import render
@@ -54,7 +54,7 @@ class Requests:
         model, schema = state.model, None
         if model.protocol == "json":
             allowed = [t for t in state.setup["tools"] if t["name"] not in (ask.without or ())]
-            schema = steps.schema(state, [] if ask.last else allowed)
+            schema = json_steps.schema(state, [] if ask.last else allowed)
         fields = {name: value for name, value in model.fields.items() if name != "tools"}
         fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
         return b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()

@@ -1,4 +1,4 @@
-"""An agent as a Program."""
+"""An agent as a Runner."""
 
 from collections.abc import Iterable
 from typing import Any

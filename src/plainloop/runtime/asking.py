@@ -7,9 +7,9 @@ from dataclasses import replace
 from plainloop.core.alarms import alarms
 from plainloop.core.decide import Ask, as_record
 from plainloop.core.fitting import has_fitted, may_be_overflow
+from plainloop.core.json_steps import action_of
 from plainloop.core.replies import reply_record
 from plainloop.core.state import State
-from plainloop.core.steps import action_of
 from plainloop.core.text import Json, clean_text
 from plainloop.errors import ModelError
 from plainloop.providers.failures import Overflow, Retries, StaleThinking

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from plainloop.core import prompts, steps
+from plainloop.core import json_steps, prompts
 from plainloop.core.budget import Rates
 from plainloop.core.calls import public_calls
 from plainloop.core.decide import Action, Finish, correct, decide
@@ -83,7 +83,7 @@ class Blueprint:
         parts = [
             prompts.RULES if tools else prompts.RULES_WITHOUT_TOOLS,
             self.instructions.strip(),
-            steps.instructions(tools) if protocol == "json" else "",
+            json_steps.instructions(tools) if protocol == "json" else "",
             "" if schema is None else prompts.TYPED_ANSWER.format(schema=dumps(schema)),
         ]
         system = "\n\n".join(filter(None, parts))

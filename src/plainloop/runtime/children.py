@@ -11,7 +11,7 @@ from plainloop.core.text import Json
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure, Unwind
 from plainloop.runtime.journal import Journal
-from plainloop.runtime.program import Program, check_kind, opening, perform
+from plainloop.runtime.runner import Runner, check_kind, opening, perform
 from plainloop.runtime.scope import Scope, scope
 from plainloop.tool import ReadyTool
 from plainloop.typed.parameters import Parameters
@@ -28,17 +28,17 @@ class Delegate(ReadyTool):
         description: str,
         parameters: Parameters,
         function: Callable[..., Any],
-        program: Callable[[], Program],
+        runner: Callable[[], Runner],
         approval: bool | Callable[..., Any] = False,
     ) -> None:
         options: Json = {"idempotent": True, "approval": approval, "timeout": None}
         super().__init__(name, description, parameters, function, **options)
-        self.program = program  # looked up late, since two agents may be given each other
+        self.runner = runner  # looked up late, since two agents may be given each other
         self._power = "do all that its own tools or steps may, each with its own approval"
 
     @property
     def read_only(self) -> bool:
-        lists = (member.tools for member in family(self.program()))
+        lists = (member.tools for member in family(self.runner()))
         return all(
             tools is not None and all(isinstance(t, Delegate) or t.read_only for t in tools)
             for tools in lists
@@ -49,29 +49,29 @@ class Delegate(ReadyTool):
         """It follows from the child's tools."""
 
 
-def family(program: Program) -> list[Program]:
-    """The program, and each that it is known to delegate to, at any depth."""
-    members = [program]
+def family(runner: Runner) -> list[Runner]:
+    """The runner, and each that it is known to delegate to, at any depth."""
+    members = [runner]
     for member in members:
         for tool in member.tools or ():
-            if isinstance(tool, Delegate) and not any(tool.program() is m for m in members):
-                members.append(tool.program())
+            if isinstance(tool, Delegate) and not any(tool.runner() is m for m in members):
+                members.append(tool.runner())
     return members
 
 
 async def delegate(
-    program: Program, input: Any, require: Iterable[str] = (), conversation: str | None = None
+    runner: Runner, input: Any, require: Iterable[str] = (), conversation: str | None = None
 ) -> str:
     """Run the child of the current call, or carry it on. Returns its output as it is stored."""
     here = scope()
-    holder, name = here.inner.holder, program.name or here.inner.holder.name
+    holder, name = here.inner.holder, runner.name or here.inner.holder.name
     journal = here.journal.inside(holder, f"@{conversation}" if conversation else holder.id, name)
     # One child starts in each turn of the loop, so the first request does not wait for the last.
     async with journal.turnstile:
         await asyncio.sleep(0)
     try:
-        if await _open(program, here, journal, input, require):
-            await perform(program, journal, here.deps)
+        if await _open(runner, here, journal, input, require):
+            await perform(runner, journal, here.deps)
     except Failure:
         raise
     except Exception as error:  # a provider's or the store's failure is the whole run's
@@ -90,25 +90,25 @@ async def delegate(
 
 
 async def _open(
-    program: Program, here: Scope, journal: Journal, input: Any, require: Iterable[str]
+    runner: Runner, here: Scope, journal: Journal, input: Any, require: Iterable[str]
 ) -> bool:
     """Record the child's start or resumption. False if it has already come to its end."""
-    holder, limits = here.inner.holder, vars(program.limits)
+    holder, limits = here.inner.holder, vars(runner.limits)
     if len(journal.path) > MAX_DEPTH:
         text = f"A task was handed on more than {MAX_DEPTH} deep, and was refused."
         await here.journal.append("warning", {"kind": "depth", "text": text})
         raise Failure(prompts.TOO_DEEP.format(depth=MAX_DEPTH))
-    await program.connect()
-    if program.limits.cost or here.journal.state.run.has_cost_limit:
-        program.check_prices()
+    await runner.connect()
+    if runner.limits.cost or here.journal.state.run.has_cost_limit:
+        runner.check_prices()
     if run := holder.child:
-        check_kind(program, run)
+        check_kind(runner, run)
         again = run.tried_again and not run.is_at(limits)
         if goes_on := run.was_cut_short or _is_paused(run) or again:
             await journal.append("resume", {"limits": limits, "own": False})
         return goes_on
     try:
-        start = opening(journal.name) | program.message(input, require)
+        start = opening(journal.name) | runner.message(input, require)
     except UsageError as error:
         raise Failure(str(error)) from None
     for earlier in journal.state.runs[-1:]:

@@ -14,7 +14,7 @@ from plainloop.core.fitting import Compact
 from plainloop.core.summaries import digest
 from plainloop.core.text import Json, clip, estimate_tokens, shorten
 from plainloop.core.values import Cut, History, Round
-from plainloop.core.view import View, weigh
+from plainloop.core.visible import Visible, weigh
 from plainloop.errors import ModelError
 from plainloop.providers.model import Model
 from plainloop.providers.request import Requests, lone_state
@@ -74,7 +74,7 @@ class Compaction:
             "compaction", record | ({"usage": self.usage} if self.usage else {})
         )
 
-    async def _choose(self, policy: Policy) -> tuple[View, str | None] | None:
+    async def _choose(self, policy: Policy) -> tuple[Visible, str | None] | None:
         """The view and summary of a policy other than the usual ones."""
         if isinstance(policy, str):
             return (self.planner.window(), "") if policy == "window" else None

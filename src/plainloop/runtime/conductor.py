@@ -34,7 +34,7 @@ _MOMENT = 0.01  # for code between two steps to run
 _after: ContextVar[str | None] = ContextVar("plainloop.after", default=None)
 
 
-class Conductor:
+class FlowPass:
     """With no journal it is a rehearsal, in which every step that is not finished is parked."""
 
     def __init__(self, state: State, context: Context, journal: Journal | None) -> None:

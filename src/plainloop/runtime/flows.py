@@ -1,4 +1,4 @@
-"""A flow as a Program."""
+"""A flow as a Runner."""
 
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,7 +12,7 @@ from plainloop.core.state import State
 from plainloop.core.text import Json, shorten
 from plainloop.core.values import Limits
 from plainloop.errors import StepFailed, UsageError
-from plainloop.runtime.conductor import Conductor
+from plainloop.runtime.conductor import FlowPass
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
 from plainloop.tool import Tool
@@ -22,8 +22,8 @@ from plainloop.typed.stored import Codec
 
 
 @dataclass
-class FlowProgram:
-    code: Callable[[Conductor, Any], Awaitable[Any]]
+class FlowRunner:
+    code: Callable[[FlowPass, Any], Awaitable[Any]]
     input: Codec
     output: Codec
     name: str | None
@@ -79,12 +79,12 @@ class FlowProgram:
             end["detail"] = shorten(journal.redact(end["detail"]), 2000)
         await journal.append("end", end)
 
-    async def _pass(self, state: State, context: Context, journal: Journal | None) -> Conductor:
-        conductor = Conductor(state, context, journal)
+    async def _pass(self, state: State, context: Context, journal: Journal | None) -> FlowPass:
+        conductor = FlowPass(state, context, journal)
         await conductor.conduct(lambda: self.code(conductor, self.input.load(state.run.input)))
         return conductor
 
-    def _end(self, conductor: Conductor) -> Finish:
+    def _end(self, conductor: FlowPass) -> Finish:
         if error := conductor.error:
             return Finish("failed", "step" if _step_failure(error) else "error", _explain(error))
         if conductor.ended:

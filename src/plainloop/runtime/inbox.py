@@ -16,7 +16,7 @@ from plainloop.errors import NotPending, UsageError
 from plainloop.runtime.checks import validate
 from plainloop.runtime.children import Delegate
 from plainloop.runtime.journal import Journal, check_names, new_id, read
-from plainloop.runtime.program import Program, check_kind
+from plainloop.runtime.runner import Runner, check_kind
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 
@@ -89,7 +89,7 @@ def not_pending(id: str) -> NotPending:
 
 
 async def check(
-    store: Store, program: Program, caller: Context, chosen: dict[str, Json]
+    store: Store, runner: Runner, caller: Context, chosen: dict[str, Json]
 ) -> tuple[str | None, Run]:
     """Refuse decisions that cannot be taken. Returns whose session it is, and its run.
 
@@ -104,17 +104,17 @@ async def check(
     state, user = fold(await read(store, owners[0], session)), owners[0] or None
     if unknown := chosen.keys() - state.run.undecided.keys():
         raise not_pending(min(unknown))
-    await _check_approvals(program, state, replace(caller, user=user), chosen)
+    await _check_approvals(runner, state, replace(caller, user=user), chosen)
     return user, state.run
 
 
 async def _check_approvals(
-    program: Program, state: State, caller: Context, chosen: dict[str, Json]
+    runner: Runner, state: State, caller: Context, chosen: dict[str, Json]
 ) -> None:
     """Each is checked by the agent or flow that asked for it."""
     run = state.run
-    check_kind(program, run)
-    tools = await program.tools_for(state, replace(caller, idempotency_key=run.key_prefix))
+    check_kind(runner, run)
+    tools = await runner.tools_for(state, replace(caller, idempotency_key=run.key_prefix))
     for call in (*run.open_calls, *run.open_inner.values()):
         asked = [c for _, c in run.still_open([call])] if call.child else [call]
         decided = [chosen[c.approval.id] for c in asked if c.approval and c.approval.id in chosen]
@@ -125,7 +125,7 @@ async def _check_approvals(
                 f"This agent has no tool {call.name}. Approve with the agent that asked."
             )
         if call.child and not call.waits and isinstance(tool, Delegate):
-            await _check_approvals(tool.program(), state.at(call.child.path[-1:]), caller, chosen)
+            await _check_approvals(tool.runner(), state.at(call.child.path[-1:]), caller, chosen)
         elif "arguments" in decided[0]:
             valid = validate(tools, replace(call, arguments=decided[0]["arguments"]))
             if isinstance(valid, str):

@@ -12,7 +12,7 @@ from plainloop.core.events import CallState, Content
 from plainloop.core.text import Json, dumps
 from plainloop.errors import UsageError
 from plainloop.runtime.children import Delegate, delegate
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.tool import ReadyTool, Tool
 from plainloop.typed.content import is_image, to_content
 from plainloop.typed.losses import Loss, check_kept, has_fields
@@ -41,7 +41,7 @@ class Step:
 
 def of_program(
     name: str,
-    program: Program,
+    runner: Runner,
     input: Any,
     require: Iterable[str] = (),
     conversation: str | None = None,
@@ -52,16 +52,16 @@ def of_program(
 
     parts = input if isinstance(input, list) else [input]
     has_image = any(isinstance(part, bytes) and is_image(part) for part in parts)
-    if not (program.is_flow or isinstance(input, str) or has_image):
+    if not (runner.is_flow or isinstance(input, str) or has_image):
         input = dumps(sketch(input, name=refuse))  # so one stage's output can be the next's task
     arguments = {"input": to_content(*parts).text if has_image else sketch(input)}
 
     async def work() -> str:
-        return await delegate(program, input, require, conversation)
+        return await delegate(runner, input, require, conversation)
 
-    made = Delegate("step", "", _not_editable(arguments), work, lambda: program)
-    what = f"{'flow' if program.is_flow else 'agent'} {program.name or ''}".strip()
-    return Step(name, what, arguments, made, program.answer, conversation)
+    made = Delegate("step", "", _not_editable(arguments), work, lambda: runner)
+    what = f"{'flow' if runner.is_flow else 'agent'} {runner.name or ''}".strip()
+    return Step(name, what, arguments, made, runner.answer, conversation)
 
 
 def of_function(name: str, target: Callable[..., Any], args: Any, kwargs: Json, deps: Any) -> Step:

@@ -17,7 +17,7 @@ from plainloop.runtime.cancelling import record_cancel, until_cancelled
 from plainloop.runtime.children import family
 from plainloop.runtime.journal import Emit, Journal, check_names, hold, new_id
 from plainloop.runtime.meter import Meter
-from plainloop.runtime.program import Program, check_kind, opening, perform
+from plainloop.runtime.runner import Runner, check_kind, opening, perform
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
@@ -29,7 +29,7 @@ _AT_A_TIME = 24  # with fewer, the last of a burst starts late, behind the repli
 class Turn:
     """One call of `run` or `resume`."""
 
-    agent: Program
+    agent: Runner
     store: Store
     emit: Emit | None
     user: str | None = None
@@ -165,11 +165,11 @@ async def _stagger() -> None:
         await asyncio.sleep(0)
 
 
-def result_of(program: Program | None, run: Run, session: str, user: str | None) -> Result[Any]:
-    """With no program, the output stays as its text."""
+def result_of(runner: Runner | None, run: Run, session: str, user: str | None) -> Result[Any]:
+    """With no runner, the output stays as its text."""
     end = run.end or {}
     try:
-        output = program.answer(end["output"]) if program and "output" in end else end.get("output")
+        output = runner.answer(end["output"]) if runner and "output" in end else end.get("output")
     except ValueError as error:
         raise UsageError(f"The stored answer does not fit today's output type: {error}") from None
     return Result(

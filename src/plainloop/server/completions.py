@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from plainloop.core.text import Json, dumps
 from plainloop.core.values import Event
 from plainloop.errors import StoreError, UsageError
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.server.gate import Admitted, api
 from plainloop.server.refusals import error_body
 from plainloop.server.runs import RequestKey
@@ -62,12 +62,12 @@ class Completion(BaseModel):
 
 @router.get("/models")
 async def list_models(request: Admitted) -> Json:
-    return {"object": "list", "data": list(map(_model, request.service.runs.programs))}
+    return {"object": "list", "data": list(map(_model, request.service.runs.runners))}
 
 
 @router.get("/models/{name}")
 async def get_model(request: Admitted, name: str) -> Json:
-    request.service.runs.program(name)
+    request.service.runs.runner(name)
     return _model(name)
 
 
@@ -77,15 +77,15 @@ async def complete(
 ) -> Response:
     """One run, in a new session that begins with these messages."""
     runs = request.service.runs
-    program = runs.program(body.model)
+    runner = runs.runner(body.model)
     job = await runs.submit(
-        request.caller, body.model, _message(program, body), None, idempotency_key
+        request.caller, body.model, _message(runner, body), None, idempotency_key
     )
     stream = Stream(runs, job, 0)
     head = {"id": job.id, "created": int(time.time()), "model": job.agent}
     if body.stream:
         usage = bool((body.stream_options or {}).get("include_usage"))
-        return EventStream(_chunks(stream, _Words(program), head, usage))
+        return EventStream(_chunks(stream, _Words(runner), head, usage))
     ends = []
     with suppress(StoreError):
         async with aclosing(stream.batches()) as batches:
@@ -108,7 +108,7 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "plainloop"}
 
 
-def _message(program: Program, body: Completion) -> Json:
+def _message(runner: Runner, body: Completion) -> Json:
     """A caller's system message goes in as their own words. The instructions are the agent's."""
     *before, last = body.messages
     if body.tools:
@@ -117,13 +117,13 @@ def _message(program: Program, body: Completion) -> Json:
         raise UsageError("The last message must be the user's.")
     parts = last.content if isinstance(last.content, list) else []
     images = [_image(part.image_url.url) for part in parts if part.image_url]
-    message = program.message([last.text, *images] if images else last.text, ())
+    message = runner.message([last.text, *images] if images else last.text, ())
     earlier = [
         ["assistant" if m.role == "assistant" else "user", m.text] for m in before if m.text.strip()
     ]
     if earlier and earlier[0][0] == "assistant":  # which some providers refuse
         earlier.insert(0, ["user", "Hello."])
-    return message | ({"earlier": earlier} if earlier and not program.is_flow else {})
+    return message | ({"earlier": earlier} if earlier and not runner.is_flow else {})
 
 
 def _image(url: str) -> bytes:
@@ -137,8 +137,8 @@ def _image(url: str) -> bytes:
 class _Words:
     """What is streamed. Text that has gone out cannot be taken back, so what follows is added."""
 
-    def __init__(self, program: Program) -> None:
-        self._live = not program.is_flow and program.output.kind is str
+    def __init__(self, runner: Runner) -> None:
+        self._live = not runner.is_flow and runner.output.kind is str
         self._children = 0  # at work, whose words are not the answer
         self._sent = self._reply = ""  # of the reply that is being written
 

@@ -93,7 +93,7 @@ async def _serve(
         print(key, flush=True)
     await service.prepare()
     service.start(serving=api)
-    fields = {"agents": list(service.runs.programs), "pid": os.getpid()}
+    fields = {"agents": list(service.runs.runners), "pid": os.getpid()}
     if listener:
         app = app_for(service, operator_approvals, api=api)
         config = uvicorn.Config(

@@ -64,7 +64,7 @@ def _encoded(event: Event) -> bytes:
 async def submit(request: Admitted, body: NewRun, idempotency_key: RequestKey = None) -> Response:
     """Queue a run. Once it is accepted, no crash loses it."""
     runs = request.service.runs
-    message = runs.program(body.agent).message(body.input, ())
+    message = runs.runner(body.agent).message(body.input, ())
     return accepted(
         await runs.submit(request.caller, body.agent, message, body.session, idempotency_key)
     )

@@ -11,7 +11,7 @@ from plainloop.core.values import Fact
 from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
-from plainloop.memory.shelf import Shelf
+from plainloop.memory.user_memories import UserMemories
 from plainloop.server.gate import Admitted, api
 from plainloop.server.runs import accepted, summary, whose
 from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
@@ -113,6 +113,8 @@ async def list_memories(request: Admitted, user: Whose = None, limit: Count = 10
 @router.delete("/memories/{id}", status_code=204, response_class=Response)
 async def delete_memory(request: Admitted, id: int, user: Whose = None) -> None:
     try:
-        await Shelf(request.service.store.memories, _owner(request.caller, user)).delete([id])
+        await UserMemories(request.service.store.memories, _owner(request.caller, user)).delete(
+            [id]
+        )
     except UsageError:
         raise NotFound("memory") from None

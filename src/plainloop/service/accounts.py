@@ -12,7 +12,7 @@ from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names
 from plainloop.service.errors import OverLimit
 from plainloop.stores.base import Query
-from plainloop.stores.handle import Handle
+from plainloop.stores.client import StoreClient
 from plainloop.stores.store import Store
 
 MAX_NAME = 200  # characters in a user's name or a session's id, which an index has to hold
@@ -46,7 +46,7 @@ class Key:
         return None if self.operator else self.user
 
 
-class Keys(Handle):
+class Keys(StoreClient):
     """The service's keys in a store. Every method blocks."""
 
     def create(self, user: str, *, operator: bool = False, **limits: Unpack[UserLimits]) -> str:

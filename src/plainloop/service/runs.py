@@ -19,7 +19,7 @@ from plainloop.providers.model import Model
 from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.agents import AgentProgram
 from plainloop.runtime.journal import new_id
-from plainloop.runtime.program import Program
+from plainloop.runtime.runner import Runner
 from plainloop.runtime.turns import result_of
 from plainloop.service import quota
 from plainloop.service.accounts import Key
@@ -34,17 +34,17 @@ from plainloop.typed.context import Context
 
 @dataclass
 class Runs:
-    programs: Mapping[str, Program]
+    runners: Mapping[str, Runner]
     store: Store
     jobs: Jobs
     feeds: Feeds
     deps: Callable[[str], Any]
     wake: Callable[[], None]  # some worker
 
-    def program(self, name: str) -> Program:
-        if name not in self.programs:
-            raise NotFound(f"agent. There are: {', '.join(self.programs)}")
-        return self.programs[name]
+    def runner(self, name: str) -> Runner:
+        if name not in self.runners:
+            raise NotFound(f"agent. There are: {', '.join(self.runners)}")
+        return self.runners[name]
 
     async def submit(
         self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
@@ -54,7 +54,7 @@ class Runs:
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
 
         async def admit(sql: Query) -> None:
-            await quota.admit(sql, caller.user, *_first_request(self.programs[agent], message))
+            await quota.admit(sql, caller.user, *_first_request(self.runners[agent], message))
 
         limited = caller.tokens_per_day or caller.cost_per_day
         job = await self.jobs.add(job, message, (request_key, body), admit if limited else None)
@@ -76,7 +76,7 @@ class Runs:
         )
         if run:
             try:
-                result = result_of(self.programs.get(job.agent), run, job.session, job.user)
+                result = result_of(self.runners.get(job.agent), run, job.session, job.user)
             except UsageError:  # its output type has changed since
                 result = result_of(None, run, job.session, job.user)
             decided = await self.store.inbox(job.user, job.session, list(run.undecided))
@@ -118,7 +118,7 @@ class Runs:
             raise Conflict("Only a session's last run can be resumed.")
         if job.is_active or (run and run.end and run.end["status"] in ("done", "waiting")):
             return job
-        self.program(job.agent)  # or it would stay in the queue, and keep its session busy
+        self.runner(job.agent)  # or it would stay in the queue, and keep its session busy
         await self.jobs.reopen(job, run.end_seq if run else 0, {})
         self.wake()
         return replace(job, status="queued")
@@ -137,7 +137,7 @@ class Runs:
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
         context = Context(session, owner, self._deps_to_decide(owner), "")
-        await inbox.check(self.store, self.program(jobs[0].agent), context, chosen)
+        await inbox.check(self.store, self.runner(jobs[0].agent), context, chosen)
         await self.jobs.reopen(jobs[0], 0, chosen)
         self.wake()
         return replace(jobs[0], status="queued")
@@ -193,12 +193,12 @@ def _run_of(job: Job, state: State) -> Run | None:
     return next((run for run in state.runs if run.key == job.key), None)
 
 
-def _first_request(program: Program, message: Json) -> tuple[Model | None, int]:
+def _first_request(runner: Runner, message: Json) -> tuple[Model | None, int]:
     """Its model if that is known, and its size without the session's history."""
     size = estimate_tokens(message["text"] + dumps(message.get("earlier", [])))
-    if not (isinstance(program, AgentProgram) and isinstance(program.model, Model)):
+    if not (isinstance(runner, AgentProgram) and isinstance(runner.model, Model)):
         return None, size
-    setup = program.changes(State(), program.model)
-    return program.model, size + estimate_tokens(setup["system"]) + estimate_tokens(
+    setup = runner.changes(State(), runner.model)
+    return runner.model, size + estimate_tokens(setup["system"]) + estimate_tokens(
         dumps(setup["tools"])
     )

@@ -50,9 +50,9 @@ class Service:
         if queue is not None:
             _check_queue(queue)
         self.feeds, self.metrics, self._queue, self._slots = Feeds(), Metrics(), queue, workers
-        programs = {name: agent._blueprint for name, agent in agents.items()}
+        runners = {name: agent._runner for name, agent in agents.items()}
         parts = self.store, Jobs(self.store), self.feeds, deps or (lambda user: None), self._wake
-        self.runs = Runs(programs, *parts)
+        self.runs = Runs(runners, *parts)
         self.reset()
 
     def reset(self) -> None:
@@ -61,7 +61,7 @@ class Service:
         if self._queue is not None:
             from plainloop.service.cluster import Cluster
 
-            self._cluster = Cluster(self._queue, list(self.runs.programs), self.feeds)
+            self._cluster = Cluster(self._queue, list(self.runs.runners), self.feeds)
         self.worker = Worker(self.runs, self._slots, self.metrics, self._publish)
         self._tasks: list[asyncio.Task[None]] = []
         self._seen: dict[str, tuple[int, bool]] = {}
@@ -69,10 +69,10 @@ class Service:
     async def prepare(self) -> None:
         """Do now what the first runs would otherwise all wait for."""
         await pool()
-        for program in self.runs.programs.values():
-            await program.connect()
-            if isinstance(program, AgentProgram) and isinstance(program.model, Model):
-                program.changes(State(), program.model)
+        for runner in self.runs.runners.values():
+            await runner.connect()
+            if isinstance(runner, AgentProgram) and isinstance(runner.model, Model):
+                runner.changes(State(), runner.model)
 
     def start(self, *, serving: bool = True) -> None:
         if self._tasks:

@@ -58,7 +58,7 @@ class Worker:
             room = min(_BATCH, self._slots - len(self._active))
             self._claiming = True
             try:
-                taken = await self._jobs.claim(self.holder, list(self._runs.programs), room)
+                taken = await self._jobs.claim(self.holder, list(self._runs.runners), room)
             finally:
                 self._claiming = False
             for job, message, limited in taken:
@@ -123,8 +123,8 @@ class Worker:
             self._hear(attempt, event)
 
         try:
-            deps, program = runs.deps(job.user), runs.programs[job.agent]
-            turn = Turn(program, runs.store, emit, job.user, deps, meter=attempt.account)
+            deps, runner = runs.deps(job.user), runs.runners[job.agent]
+            turn = Turn(runner, runs.store, emit, job.user, deps, meter=attempt.account)
             return (await turn.take_up(message, job.session, job.key, job.reopen)).status, None, 0
         except ModelError:
             return "failed", None, 0

@@ -15,7 +15,7 @@ _FACT = """id, text, slot, CASE WHEN slot = '' THEN '' ELSE key END, source, tim
     nullif("user", '')"""
 
 
-class MemoryStore(ABC):
+class FactStore(ABC):
     def __init__(self, db: Database) -> None:
         self._db = db
 

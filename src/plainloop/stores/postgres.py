@@ -5,7 +5,7 @@ import struct
 from plainloop.core.events import Record
 from plainloop.stores.base import Lease, Query
 from plainloop.stores.grouping import Group
-from plainloop.stores.memories import CURRENT, RANKED, MemoryStore
+from plainloop.stores.memories import CURRENT, RANKED, FactStore
 from plainloop.stores.postgres_pool import Postgres
 from plainloop.stores.store import Store, columns, lost
 
@@ -45,7 +45,7 @@ class PostgresStore(Store):
         return [held.get(lease.session) == lease.number for lease, _ in appends]
 
 
-class _Memories(MemoryStore):
+class _Memories(FactStore):
     """Terms are in a full-text index. Vectors are plain arrays, so pgvector can come later."""
 
     _db: Postgres

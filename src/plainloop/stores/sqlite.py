@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from plainloop.core.events import Record
 from plainloop.stores.base import Lease, Query
-from plainloop.stores.memories import CURRENT, RANKED, MemoryStore
+from plainloop.stores.memories import CURRENT, RANKED, FactStore
 from plainloop.stores.sqlite_file import SQLiteFile
 from plainloop.stores.store import HELD, Store, columns, lost
 
@@ -50,7 +50,7 @@ class SQLiteStore(Store):
             await self.db.tidy()
 
 
-class _Memories(MemoryStore):
+class _Memories(FactStore):
     """Terms are in an FTS5 index, and vectors are scanned with numpy."""
 
     async def _index(self, sql: Query, id: int, terms: list[str]) -> None:

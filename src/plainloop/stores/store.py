@@ -13,7 +13,7 @@ from plainloop.errors import SessionBusy, UsageError
 from plainloop.stores import base
 from plainloop.stores.base import Database, Lease, Query, Row, among, no_session
 from plainloop.stores.holders import is_active, new_holder, retire
-from plainloop.stores.memories import MemoryStore
+from plainloop.stores.memories import FactStore
 
 SESSION = '(SELECT id FROM sessions WHERE "user" = ? AND name = ?)'
 HELD = "id = ? AND lease = ?"
@@ -25,7 +25,7 @@ class Store(ABC):
 
     location: str | None  # None in memory
     db: Database
-    memories: MemoryStore
+    memories: FactStore
 
     def __init__(self) -> None:
         self._leases = 0

@@ -13,7 +13,7 @@ from plainloop.errors import ModelError, UsageError
 from plainloop.memory import profiles
 from plainloop.memory.embeddings import Embedder
 from plainloop.memory.memories import described
-from plainloop.memory.shelf import MAX_FILED, PROFILE, Shelf, fuse
+from plainloop.memory.user_memories import MAX_FILED, PROFILE, UserMemories, fuse
 from plainloop.providers.model import Model
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.scope import Toolkit, scope
@@ -87,10 +87,10 @@ class Memory(Toolkit):
             replaces: The ids of saved facts that this one repeats or contradicts.
         """
         journal = scope().journal
-        shelf = _shelf(journal)
+        memories = _memories_of(journal)
         # An id that is made up must not cost the user their fact.
-        known = [fact.id for fact in await shelf.store.get(shelf.user, replaces)]
-        fact, replaced = await shelf.save(text, _source(journal), replaces=known)
+        known = [fact.id for fact in await memories.store.get(memories.user, replaces)]
+        fact, replaced = await memories.save(text, _source(journal), replaces=known)
         lines = [f"Saved as [{fact.id}].", *(f"It replaces: {old.text}" for old in replaced)]
         if others := [other for other in await self._find(journal, text, "", 4) if other != fact]:
             lines.append("If it repeats or contradicts one of these, forget that one:")
@@ -115,36 +115,36 @@ class Memory(Toolkit):
         Args:
             id: The number in brackets before the fact.
         """
-        await _shelf(scope().journal).delete([id])
+        await _memories_of(scope().journal).delete([id])
         return f"Forgot [{id}]."
 
     async def _update_profile(self, /, **changes: Any) -> str:
         assert self._profile
         journal = scope().journal
-        await profiles.update(_shelf(journal), self._profile, changes, _source(journal))
+        await profiles.update(_memories_of(journal), self._profile, changes, _source(journal))
         return "Saved."
 
     async def _find(self, journal: Journal, query: str, slot: str, limit: int) -> list[Fact]:
-        shelf, rankings = _shelf(journal), []
+        memories, rankings = _memories_of(journal), []
         if not query.strip():
-            return await shelf.store.latest(shelf.user, slot, limit=limit)
+            return await memories.store.latest(memories.user, slot, limit=limit)
         if self._embedder:
             left = journal.seconds_left()
             try:
                 async with asyncio.timeout(_EMBEDDING_SECONDS if left is None else left / 4):
-                    rankings.append(await shelf.by_meaning(query, slot, limit, self._embedder))
+                    rankings.append(await memories.by_meaning(query, slot, limit, self._embedder))
             except (ModelError, TimeoutError) as error:
                 cause = str(error) or "The embeddings took too long."
                 await journal.warn("embeddings", f"Memory was searched by keyword alone. {cause}")
         if self._search != "vector" or not rankings:
-            rankings.append(await shelf.by_words(query, slot, limit))
+            rankings.append(await memories.by_words(query, slot, limit))
         return fuse(rankings, limit)
 
     async def _recall(self, journal: Journal) -> str | None:
         if not self._auto:
             return None
-        state, shelf = journal.state, _shelf(journal)
-        facts = await shelf.store.latest(shelf.user, PROFILE) if self._profile else []
+        state, memories = journal.state, _memories_of(journal)
+        facts = await memories.store.latest(memories.user, PROFILE) if self._profile else []
         # "What shall I cook?" shares no word with "I am vegetarian", so the latest fill up.
         found = await self._find(journal, state.run.input, "", self._auto)
         latest = await self._find(journal, "", "", self._auto)
@@ -164,13 +164,13 @@ class Memory(Toolkit):
         if (slot := self._file.get(call.name)) and call.result.text.strip():
             key = call_text(call.name, dict(sorted(call.arguments.items())))
             text = clip(call.result.text, MAX_FILED // 4)
-            await _shelf(journal).save(
+            await _memories_of(journal).save(
                 text, _source(journal), slot=slot, key=shorten(key, 1000), replaces=[]
             )
 
 
-def _shelf(journal: Journal) -> Shelf:
-    return Shelf(journal.store.memories, journal.user or "")
+def _memories_of(journal: Journal) -> UserMemories:
+    return UserMemories(journal.store.memories, journal.user or "")
 
 
 def _source(journal: Journal) -> str:

@@ -7,7 +7,7 @@ from plainloop.stores import open_store
 from plainloop.stores.store import Store
 
 
-class Handle:
+class StoreClient:
     def __init__(self, store: str | os.PathLike[str]) -> None:
         self._store = open_store(store)
 

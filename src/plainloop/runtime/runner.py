@@ -18,7 +18,7 @@ from plainloop.typed.output import Output
 from plainloop.typed.stored import Codec
 
 
-class Program(Protocol):
+class Runner(Protocol):
     name: str | None
     limits: Limits
     flags: Json  # set by the command line
@@ -55,20 +55,20 @@ def opening(name: str | None, key: str | None = None) -> Json:
     return {"run": new_id() + new_id(), "key": key, "agent": name}
 
 
-def check_kind(program: Program, run: Run) -> None:
-    if program.is_flow != run.is_flow:
+def check_kind(runner: Runner, run: Run) -> None:
+    if runner.is_flow != run.is_flow:
         kind = "a flow" if run.is_flow else "an agent"
         raise UsageError(f"This run was begun by {kind}. Carry it on with the one that began it.")
 
 
-async def perform(program: Program, journal: Journal, deps: Any) -> None:
+async def perform(runner: Runner, journal: Journal, deps: Any) -> None:
     """An error that goes on up to the caller ends each run on its way, ready to be resumed."""
-    run, kind = journal.state.run, "workflow" if program.is_flow else "agent"
+    run, kind = journal.state.run, "workflow" if runner.is_flow else "agent"
     with tracing.span(f"invoke_{kind}", journal.name) as span:
         if span:
             tracing.note(span, {f"{kind}.name": journal.name, "conversation.id": journal.session})
         try:
-            await program.work(journal, deps)
+            await runner.work(journal, deps)
         except OverQuota as error:
             await journal.append("end", as_record(Finish("stopped", "quota", str(error))))
             if run.parent:

@@ -16,7 +16,7 @@ _WRAPPING = 12  # tokens around a call or a result
 
 
 @dataclass(frozen=True)
-class View:
+class Visible:
     """What a compaction leaves. The numbers are positions in the history, which itself stays."""
 
     start: int = 0  # what comes before is left out...
@@ -33,7 +33,7 @@ def shown(call: CallState, *, stubbed: bool) -> Content:
     return result
 
 
-def gap(view: View, *, readable: bool) -> Content:
+def gap(view: Visible, *, readable: bool) -> Content:
     """What stands where turns were left out."""
     parts = [prompts.LEFT_OUT, prompts.READABLE * readable, view.summary and prompts.SUMMARY]
     return Content(f"{' '.join(filter(None, parts))}\n{view.summary}".strip())
@@ -82,7 +82,7 @@ class Size:
         self.density = min(3.0, max(1.0, (counted + 1000) / (self.estimate + 1000)))
         self.tokens = counted
 
-    def under(self, view: View, history: list[Item]) -> "Size":
+    def under(self, view: Visible, history: list[Item]) -> "Size":
         """The size that the same history would have in another view."""
         parts = Counter({part: self.parts[part] for part in (INSTRUCTIONS, TOOLS)})
         if view.start:

@@ -12,7 +12,7 @@ from plainloop.errors import UsageError
 from plainloop.memory import subjects
 from plainloop.memory.embeddings import Embedder
 from plainloop.stores.base import Entry
-from plainloop.stores.memories import MemoryStore
+from plainloop.stores.memories import FactStore
 
 PROFILE = "profile"
 MAX_FACT = 2000  # characters
@@ -22,8 +22,8 @@ _RELATED = 0.2  # the cosine below which two texts have nothing to do with each 
 
 
 @dataclass
-class Shelf:
-    store: MemoryStore
+class UserMemories:
+    store: FactStore
     user: str
 
     async def save(
