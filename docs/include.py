@@ -14,6 +14,29 @@ SOURCE = PAGE.parents[1] / "src" / "plainloop"
 PART = re.compile(r"(<!-- (?:counts|include (\S+): (\S+)) -->\n).*?(<!-- end -->)", re.DOTALL)
 DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
+# In the order of reading.
+LOOP = {
+    "runtime/loop.py": "Take the next action, and let extensions change it",
+    "core/decide.py": "The next action, and the crash rules",
+    "runtime/ask.py": "One request",
+    "runtime/calls.py": "Run the calls of one reply",
+    "runtime/checks.py": "The verdict on one call",
+    "core/render.py": "The history as messages",
+}
+REST_OF_KERNEL = {
+    "core/records.py": "Every record, typed",
+    "core/conversation.py": "Messages, replies and calls",
+    "core/state.py": "What the journal says so far",
+    "core/apply.py": "Add one record to that",
+    "core/results.py": "A true result for every call",
+    "runtime/journal.py": "Append a record",
+    "runtime/runs.py": "Start, resume, and read the `Result`",
+    "runtime/extension.py": "The seam",
+    "runtime/run_view.py": "What a hook can see of its run",
+    "runtime/setup.py": "Record the model, instructions and tools",
+    "runtime/active.py": "Join a run's records to today's code",
+}
+
 
 def refreshed(page: str) -> str:
     def fill(part: re.Match[str]) -> str:
@@ -39,46 +62,39 @@ def excerpt(file: str, name: str) -> str:
 
 
 def counts() -> str:
-    def under(folder: str) -> set[Path]:
-        return set((SOURCE / folder).rglob("*.py"))
+    def under(*folders: str) -> set[Path]:
+        return {file for folder in folders for file in (SOURCE / folder).rglob("*.py")}
 
-    agent, driver, core = SOURCE / "agent.py", SOURCE / "runtime/driver.py", under("core")
-    loop, used = {agent, driver, *core}, runtime_imports(driver) - {driver}
-    runtime, edges = under("runtime") - used - {driver}, under("providers") | under("stores")
-    rows = {
-        "`agent.py`": {agent},
-        "`core/`: state, decisions, rendering, budgets and compaction": core,
-        "`runtime/driver.py`": {driver},
-        "**The loop: those three**": loop,
-        "What the driver imports from `runtime/`, directly or not, to carry out a step": used,
-        "**The loop with those**": loop | used,
-        "The rest of `runtime/`, such as opening a run, and flows": runtime,
-        "`providers/` and `stores/`; a step uses one of each": edges,
-        "The rest: tool schemas, built-in tools, command line, service and so on": (
-            under(".") - loop - used - runtime - edges
-        ),
-        "**All of the source**": under("."),
-    }
     sizes = {file: size(file) for file in under(".")}
-    table = ["| Part | Files | Lines | Code |", "|---|--:|--:|--:|"]
-    for label, files in rows.items():
+    table = ["| Part | Its job | Lines | Code |", "|---|---|--:|--:|"]
+
+    def add(label: str, job: str, files: set[Path]) -> None:
         lines, code = (sum(sizes[file][column] for file in files) for column in (0, 1))
-        table.append(f"| {label} | {len(files)} | {lines:,} | {code:,} |")
+        table.append(f"| {label} | {job} | {lines:,} | {code:,} |")
+
+    kernel: set[Path] = set()
+    for label, jobs in (("The loop", LOOP), ("The kernel", REST_OF_KERNEL)):
+        for name, job in jobs.items():
+            add(f"[`{name}`](../src/plainloop/{name})", job, {SOURCE / name})
+            kernel.add(SOURCE / name)
+        add(f"**{label}**", f"The {len(kernel)} files above", kernel)
+    rows = {
+        "The rest of `core/` and `runtime/`": (
+            "Helpers that the kernel calls: threads, timeouts, cancels, wording, JSON steps",
+            under("core", "runtime") - kernel,
+        ),
+        "`extensions/`": ("The default policies", under("extensions")),
+        "`teams/`": ("Sub-agents, flows, and calls made by code", under("teams")),
+        "`providers/`, `stores/`": ("A step uses one of each", under("providers", "stores")),
+        "Everything else": (
+            "`Agent`, tool schemas, built-in tools, the command line, the service",
+            under(".") - under("core", "runtime", "extensions", "teams", "providers", "stores"),
+        ),
+        "**All of the source**": (f"{len(under('.'))} files", under(".")),
+    }
+    for label, (job, files) in rows.items():
+        add(label, job, files)
     return "\n".join(table)
-
-
-def runtime_imports(start: Path) -> set[Path]:
-    """The file, and each file of runtime/ that its imports lead to."""
-    found = [start]
-    for file in found:
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                for name in node.names:
-                    match f"{node.module}.{name.name}".split("."):
-                        case ["plainloop", "runtime", module, *_]:
-                            if (path := SOURCE / "runtime" / f"{module}.py") not in found:
-                                found.append(path)
-    return set(found)
 
 
 def size(file: Path) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ from plainloop.server import Keys
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorial*.md"))
 INCLUDE = runpy.run_path(str(ROOT / "docs/include.py"))
 APP = _app()
 
@@ -137,7 +139,30 @@ def run_command(line, capfd):
         Path(target[1]).write_text(out, "utf-8")
 
 
-@each_page
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_a_tutorial_prints_what_it_says(served, monkeypatch, page):
+    """Each file is saved under the name in its first line, and run in a process of its own."""
+    served.script(otherwise=reply)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    printed, compared = "", 0
+    for language, code in blocks(page):
+        if language == "python":
+            Path(re.match(r"# (\w+\.py)\n", code)[1]).write_text(code, "utf-8")
+        elif language == "sh":
+            done = subprocess.run(["sh", "-c", code], capture_output=True, text=True, timeout=60)
+            assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+            printed = done.stdout
+        else:
+            assert printed == code
+            compared += 1
+    assert compared >= 7 and len(served.requests) == 2
+
+
+def test_the_tutorials_have_the_same_code():
+    assert blocks(TUTORIALS[0]) == blocks(TUTORIALS[1])
+
+
+@pytest.mark.parametrize("page", sorted(set(PAGES) - set(TUTORIALS)), ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(clone, capfd, page):
     for language, code in blocks(page):
         assert language in ("python", "sh", "json", "jsonl", "text"), "No test would run this."

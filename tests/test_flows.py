@@ -29,8 +29,8 @@ from plainloop import (
     flow,
     tool,
 )
-from plainloop.core.run import Run
-from plainloop.runtime import conductor
+from plainloop.core.state import Run
+from plainloop.teams import flow_pass
 from plainloop.tools import Workspace, calculate
 
 
@@ -50,7 +50,7 @@ class Point:
 
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
-    monkeypatch.setattr(conductor, "GRACE", 0.3)
+    monkeypatch.setattr(flow_pass, "GRACE", 0.3)
 
 
 async def approve_all(runner, result):
@@ -463,7 +463,7 @@ async def test_a_branch_that_is_still_catching_up_is_not_changed_code(goes_on):
     async def job(steps):
         async def count():
             for n in range(20):
-                await asyncio.sleep(conductor.GRACE / 10)
+                await asyncio.sleep(flow_pass.GRACE / 10)
                 await steps.run(f"count-{n}", note, "counted")
 
         counting = asyncio.create_task(count())

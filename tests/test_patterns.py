@@ -159,6 +159,11 @@ SCRIPTS = {
     "debate": ["Yes"] * 4,
     "pipeline": ['{"item": "kettle", "count": 3}'],
     "router": ["billing"],
+    "redaction": [use("find_order", order_id="A1")],
+    "guardrail": ["Yes."],
+    "spending": [use("refund", order_id="A1", amount=35)],
+    "self_check": ["400", use("calculate", expression="2340 * 0.175")],
+    "own_loop": [use("calculate", expression="2340 * 0.175")],
     "retry": ["This one has far too many words in it"],
     "escalate": [use("calculate", expression="2340 * 0.175")],
 }

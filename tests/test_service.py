@@ -291,7 +291,7 @@ async def test_a_run_that_is_approved_from_python_shows_as_done(provider, agents
     provider.script(use("refund", to="Ana"), "Paid.")
     ana = user()
     (pending,) = (await ana.run(session="s"))["pending"]
-    await Agent(provider.model(), tools=[refund], store=any_store).resume(
+    await Agent(provider.model(), tools=[refund], store=any_store, name="shop").resume(
         "s", approve=[pending["id"]]
     )
     assert [run["status"] for run in (await ana.get("/v1/runs"))["data"]] == ["done"]

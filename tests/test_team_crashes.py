@@ -10,7 +10,8 @@ from support import team_crashes as teams
 from support.kills import cut_before, run_and_kill
 
 from plainloop import Sessions
-from plainloop.runtime import calls, children
+from plainloop.runtime import checks
+from plainloop.teams import children
 
 
 async def cut_everywhere(pattern, provider):
@@ -36,13 +37,13 @@ async def test_a_pattern_cut_at_any_position_redoes_nothing(provider, pattern):
 async def test_the_cuts_find_a_guarantee_that_is_taken_out(provider, monkeypatch, fault):
     opened = children._open
 
-    async def forgetful(program, here, *rest):
-        if (child := here.inner.holder.child) and not child.end:
-            here.inner.holder.child = None
-        return await opened(program, here, *rest)
+    async def forgetful(runner, here, *rest):
+        if (child := here.call.child) and not child.end:
+            here.call.child = None
+        return await opened(runner, here, *rest)
 
     if fault == "effect twice":
-        monkeypatch.setattr(calls, "may_repeat", lambda call, tool: True)
+        monkeypatch.setattr(checks, "may_repeat", lambda call, tool: True)
     else:
         monkeypatch.setattr(children, "_open", forgetful)
     async for found in cut_everywhere("flow", provider):

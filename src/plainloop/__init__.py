@@ -1,6 +1,6 @@
-"""An agent you can read in one sitting, kill at any moment, and inspect down to the byte.
+"""An agent to read in one sitting, bend at any point, kill at any moment, and inspect to the byte.
 
-The public API is what this module, `plainloop.tools`, `plainloop.patterns`,
+The public API is what this module, `plainloop.extensions`, `plainloop.tools`, `plainloop.patterns`,
 `plainloop.server` and `plainloop.testing` export. Every other module is private.
 """
 
@@ -12,10 +12,12 @@ from plainloop.core.values import (
     Fact,
     History,
     Limits,
+    ModelReply,
     Pending,
     Progress,
     Result,
     Round,
+    ToolCall,
     Usage,
 )
 from plainloop.errors import (
@@ -49,6 +51,7 @@ __all__ = [
     "Memories",
     "Model",
     "ModelError",
+    "ModelReply",
     "NotPending",
     "Pending",
     "PlainloopError",
@@ -62,6 +65,7 @@ __all__ = [
     "Steps",
     "StoreError",
     "Tool",
+    "ToolCall",
     "Usage",
     "UsageError",
     "flow",

@@ -11,6 +11,10 @@ class UsageError(PlainloopError, ValueError):
     """The caller asked for something that cannot work. The message says what to change."""
 
 
+class OverQuota(UsageError):
+    """Stops the whole tree of runs, ready to be resumed. Callers get a Result, and not this."""
+
+
 class StoreError(PlainloopError):
     """The journal could not be read or written."""
 

@@ -2,21 +2,27 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
-from plainloop.core.values import Limits, check_limits
+from plainloop.core.options import check_options, checked_options
+from plainloop.core.values import Limits, ModelReply, check_limits
 from plainloop.errors import UsageError
+from plainloop.extensions.defaults import checked_extensions
+from plainloop.providers.model import Model
 from plainloop.runnable import Runnable
-from plainloop.runtime import steps
-from plainloop.runtime.conductor import FlowPass
-from plainloop.runtime.flows import FlowRunner
+from plainloop.runtime.extension import TREE_HOOKS, Extension, overrides
 from plainloop.runtime.runner import Runner
 from plainloop.stores import open_store
+from plainloop.teams import flow_steps
+from plainloop.teams.ask_step import reply_of
+from plainloop.teams.flow_pass import FlowPass
+from plainloop.teams.flow_runner import FlowRunner
+from plainloop.tool import ToolLike
 from plainloop.typed.context import Context
 from plainloop.typed.stored import Codec, annotation, kind_of
 
@@ -26,12 +32,12 @@ T = TypeVar("T", default=Any)
 class Steps:
     """Given to a flow's function. A step's name is unique in its run, and identifies it."""
 
-    def __init__(self, conductor: FlowPass) -> None:
-        self._conductor = conductor
+    def __init__(self, flow_pass: FlowPass) -> None:
+        self._pass = flow_pass
 
     @property
     def context(self) -> Context:
-        return self._conductor.context
+        return self._pass.context
 
     @overload
     async def run(
@@ -57,7 +63,7 @@ class Steps:
         A step that does not succeed raises StepFailed.
         """
 
-        def make() -> steps.Step:
+        def make() -> flow_steps.Step:
             if isinstance(target, Runnable):
                 if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
                     raise UsageError(f"Step {name!r} takes one input, require and conversation.")
@@ -69,33 +75,49 @@ class Steps:
                     f"Step {name!r} needs an agent, a flow or a function, and then its arguments: "
                     "steps.run(name, function, argument)."
                 )
-            return steps.of_function(name, target, args, kwargs, self.context.deps)
+            return flow_steps.of_function(name, target, args, kwargs, self.context.deps)
 
-        return (await self._conductor.take(make))[1]
+        return (await self._pass.take(make))[1]
+
+    @checked_options
+    async def ask(
+        self,
+        name: str,
+        model: Model | str,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Iterable[ToolLike] = (),
+    ) -> ModelReply:
+        """`Model.ask` as a step: journalled, inside the flow's limits, and never sent twice."""
+        call, _ = await self._pass.take(
+            partial(flow_steps.of_request, name, model, messages, tools)
+        )
+        assert call.child
+        return reply_of(call.child)
 
     async def review(self, name: str, value: T) -> T:
         """Wait for a person to approve the value or edit it. A refusal raises StepFailed."""
-        call, stored = await self._conductor.take(partial(steps.of_review, name, value))
+        call, stored = await self._pass.take(partial(flow_steps.of_review, name, value))
         return cast(T, stored) if call.edit else value
 
     def earlier(self, name: str, target: Runnable[Any, T] | Callable[..., T]) -> T | None:
         """What a step of this name last gave in the session's earlier runs, if any did."""
-        for run in self._conductor.state.runs[-2::-1]:
-            if (call := run.named.get(name)) and call.status == "ok":
+        for run in self._pass.state.runs[-2::-1]:
+            call = run.flow.named.get(name) if run.flow else None
+            if call and call.status == "ok" and not call.withheld:
                 if isinstance(target, Runnable):
                     return cast(T, target._runner.answer(call.result.text))
-                return cast(T, steps.codec_of(target).load(call.result.text))
+                return cast(T, flow_steps.codec_of(target).load(call.result.text))
         return None
 
 
-def _of_runnable(name: str, runner: Runner, input: Any = ..., **options: Any) -> steps.Step:
+def _of_runnable(name: str, runner: Runner, input: Any = ..., **options: Any) -> flow_steps.Step:
     if not isinstance(runner, FlowRunner):
-        return steps.of_program(name, runner, "" if input is ... else input, **options)
+        return flow_steps.of_runner(name, runner, "" if input is ... else input, **options)
     if input is ...:
         input = runner.default_input
     if runner.input.kind is Any:  # with no annotation, the value itself says how it is stored
         runner = replace(runner, input=Codec(kind_of(input)))
-    return steps.of_program(name, runner, input, **options)
+    return flow_steps.of_runner(name, runner, input, **options)
 
 
 class FlowOptions(TypedDict, total=False):
@@ -104,8 +126,10 @@ class FlowOptions(TypedDict, total=False):
     name: str  # by default the function's
     input: Any  # in place of the annotation of the function's input
     output: Any  # in place of the function's return annotation
+    extensions: Iterable[Extension]  # their text and call hooks cover all of its steps
 
 
+@checked_options
 class Flow(Runnable[Any, T]):
     """What `flow` makes. It runs, resumes and becomes a tool as an agent does."""
 
@@ -120,6 +144,7 @@ class Flow(Runnable[Any, T]):
         name: str | None = None,
         input: Any = None,
         output: Any = None,
+        extensions: Iterable[Extension] = (),
     ) -> None:
         given = inspect.signature(function).parameters if callable(function) else {}
         needed = [p for p in given.values() if p.default is p.empty]
@@ -134,8 +159,8 @@ class Flow(Runnable[Any, T]):
             input_kind = annotation(function, second.annotation) if input is None else input
             default_input = "" if second.default is second.empty else second.default
 
-        def code(conductor: FlowPass, input: Any) -> Awaitable[T]:
-            return function(Steps(conductor), input) if second else function(Steps(conductor))
+        def code(flow_pass: FlowPass, input: Any) -> Awaitable[T]:
+            return function(Steps(flow_pass), input) if second else function(Steps(flow_pass))
 
         self._runner = FlowRunner(
             code,
@@ -144,8 +169,20 @@ class Flow(Runnable[Any, T]):
             name or getattr(function, "__name__", "flow"),
             limits,
             default_input,
+            _for_a_flow(extensions),
         )
         self._store = open_store(store)
+
+
+def _for_a_flow(given: Iterable[Extension]) -> tuple[Extension, ...]:
+    extensions = checked_extensions(given)
+    for extension in extensions:
+        if not any(overrides(extension, hook) for hook in TREE_HOOKS):
+            raise UsageError(
+                f"{extension.name} has no text or call hook, so it would do nothing in a flow. "
+                "prepare and decide steer an agent: give it to one."
+            )
+    return extensions
 
 
 @overload
@@ -154,4 +191,5 @@ def flow(function: Callable[..., Awaitable[T]], **options: Unpack[FlowOptions]) 
 def flow(**options: Unpack[FlowOptions]) -> Callable[[Callable[..., Awaitable[T]]], Flow[T]]: ...
 def flow(function: Any = None, **options: Unpack[FlowOptions]) -> Any:
     """Make a flow of `async def name(steps: Steps, input)`."""
+    check_options("flow", options, FlowOptions.__annotations__)
     return partial(Flow, **options) if function is None else Flow(function, **options)

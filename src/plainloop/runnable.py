@@ -5,18 +5,21 @@ from typing import Any, Generic, TypedDict, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
 
+from plainloop.core.options import check_options, checked_options
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import UsageError
 from plainloop.memory.memories import Memories
+from plainloop.runtime.active import Caller
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.cancelling import cancel
-from plainloop.runtime.children import Delegate, delegate
 from plainloop.runtime.inbox import decisions
 from plainloop.runtime.journal import Emit
 from plainloop.runtime.runner import Runner
-from plainloop.runtime.turns import Turn, events_of
+from plainloop.runtime.runs import RunOptions, resume_run, start_run
+from plainloop.runtime.streams import events_of
 from plainloop.sessions import Sessions
 from plainloop.stores.store import Store
+from plainloop.teams.children import Delegate, delegate
 from plainloop.tool import Tool
 from plainloop.typed.parameters import from_signature
 
@@ -69,6 +72,7 @@ class Runnable(Generic[Input, T]):
         """The type of its answer."""
         return cast(TypeForm[T], self._runner.output.kind)
 
+    @checked_options
     def as_tool(
         self, name: str, description: str, *, approval: bool | Callable[..., Any] = False
     ) -> Tool:
@@ -84,13 +88,16 @@ class Runnable(Generic[Input, T]):
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
         """Send a message, and work until there is an answer or a reason to stop."""
+        self._check("run", options, _Message)
         return await self._start(None, input, **options)
 
     def run_sync(self, input: Input, **options: Unpack[_Message]) -> Result[T]:
+        self._check("run_sync", options, _Message)
         return block_on(self.run(input, **options))
 
     def stream(self, input: Input, **options: Unpack[_Message]) -> AsyncGenerator[Event]:
         """Like `run`, as events. The last is `end`, whose data is the Result."""
+        self._check("stream", options, _Message)
         return events_of(lambda emit: self._start(emit, input, **options))
 
     async def resume(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
@@ -98,17 +105,29 @@ class Runnable(Generic[Input, T]):
 
         With no decisions, a run that is waiting or done is returned as it is.
         """
+        self._check("resume", options, _Resumption)
         return await self._resume(None, session, **options)
 
     def resume_sync(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
+        self._check("resume_sync", options, _Resumption)
         return block_on(self.resume(session, **options))
 
+    def stream_resume(self, session: str, **options: Unpack[_Resumption]) -> AsyncGenerator[Event]:
+        """Like `resume`, as events."""
+        self._check("stream_resume", options, _Resumption)
+        return events_of(lambda emit: self._resume(emit, session, **options))
+
+    @checked_options
     async def cancel(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
         """Stop the session's run, in whichever process it is. False if it had already ended."""
         return await cancel(self._store, user, session, by)
 
+    @checked_options
     def cancel_sync(self, session: str, *, user: str | None = None, by: str | None = None) -> bool:
         return block_on(self.cancel(session, user=user, by=by))
+
+    def _check(self, method: str, given: Iterable[str], known: type) -> None:
+        check_options(f"{type(self).__name__}.{method}", given, known.__annotations__)
 
     async def _start(
         self,
@@ -117,10 +136,12 @@ class Runnable(Generic[Input, T]):
         session: str | None = None,
         key: str | None = None,
         require: Iterable[str] = (),
-        **caller: Unpack[_Caller],
+        user: str | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
     ) -> Result[T]:
-        turn = Turn(self._runner, self._store, emit, **caller)
-        return await turn.start(input, session, key, require)
+        options = RunOptions(self._runner, self._store, Caller(deps), emit, user, limits)
+        return await start_run(options, input, session, key, require)
 
     async def _resume(
         self,
@@ -131,8 +152,8 @@ class Runnable(Generic[Input, T]):
         limits: Limits | None = None,
         **choices: Any,
     ) -> Result[T]:
-        turn = Turn(self._runner, self._store, emit, user, deps, limits)
-        return await turn.resume(session, decisions(**choices))
+        options = RunOptions(self._runner, self._store, Caller(deps), emit, user, limits)
+        return await resume_run(options, session, decisions(**choices))
 
 
 AnyRunnable = Runnable[Any, Any]

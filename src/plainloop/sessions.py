@@ -6,8 +6,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from plainloop.core.events import Record
-from plainloop.core.state import fold
+from plainloop.core.apply import fold
+from plainloop.core.records import Record
 from plainloop.core.text import Json
 from plainloop.core.values import Pending
 from plainloop.inspection import copies, tree
@@ -17,7 +17,8 @@ from plainloop.inspection.timeline import timeline
 from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
-from plainloop.runtime.journal import check_names, erase, new_id, read
+from plainloop.runtime.journal import check_names, new_id
+from plainloop.runtime.lease import erase, read
 from plainloop.runtime.runner import Runner
 from plainloop.stores.base import Row
 from plainloop.stores.client import StoreClient

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, Unpack, overload
 
-from plainloop.core.events import Content
+from plainloop.core.conversation import Content
+from plainloop.core.options import check_options, checked_options
 from plainloop.core.text import Json, clean
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
@@ -24,6 +25,7 @@ class _Options(TypedDict, total=False):
     timeout: float | None
 
 
+@checked_options
 class Tool:
     """A tool from a JSON Schema. The function takes the arguments as keywords.
 
@@ -31,7 +33,9 @@ class Tool:
     With `approval`, a call waits for a person: always, or when a function of its arguments says.
     """
 
-    _power: str | None = None  # what a built-in tool may do, in words for a person
+    _may: str | None = None  # what a built-in tool may do, in words for a person
+    _from_server = False  # an MCP server's
+    _runner: Callable[[], Any] | None = None  # gives the agent or flow that it runs, if it runs one
     _preview: Callable[..., str] | None = None  # what a call would do, for whoever approves it
     _encode: Callable[[Any], Content] = staticmethod(to_content)  # what it returns, for the journal
 
@@ -67,6 +71,10 @@ class Tool:
         self.parameters = self._parameters.schema
         if callable(approval) and not self._fault:
             self._check_rule(approval)
+
+    @property
+    def _is_built_in(self) -> bool:
+        return self._may is not None
 
     def _check_rule(self, rule: Callable[..., Any]) -> None:
         """A misspelt name must not quietly open the gate."""
@@ -159,6 +167,7 @@ def tool(
     **options: Unpack[_Options],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, from its signature and docstring. The options are Tool's."""
+    check_options("tool", options, ["name", *_Options.__annotations__])
     if function is not None and not callable(function):
         raise UsageError("tool takes a function. To name it, write @tool(name=...).")
     if function is None:
@@ -168,14 +177,15 @@ def tool(
 
 def built_in(
     function: Callable[..., Any],
-    power: str,
+    may: str,
     preview: Callable[..., str] | None = None,
     **options: Unpack[_Options],
 ) -> Tool:
     """One of plainloop's own tools, from a private function of the same name."""
     made = tool(function, name=function.__name__.lstrip("_"), **options)
     made.description = " ".join(made.description.split())
-    made._power, made._preview = power, preview
+    made._may = may
+    made._preview = preview
     return made
 
 
@@ -203,6 +213,12 @@ def collect(given: Iterable[ToolLike]) -> dict[str, Tool]:
                     f"Two tools are named {made.name!r}. Rename one with tool(name=...)."
                 )
     return tools
+
+
+def definitions(given: Iterable[ToolLike]) -> list[Json]:
+    if not isinstance(given, Iterable):
+        raise UsageError("tools must be a list, as in tools=[function].")
+    return [definition(tool) for tool in collect(given).values()]
 
 
 def definition(tool: Tool) -> Json:

@@ -6,13 +6,13 @@ import random
 from collections import Counter
 
 from plainloop import Agent, Context, Model, tool
-from plainloop.runtime import calls, turns
+from plainloop.runtime import checks, runs
 from plainloop.stores.sqlite import SQLiteStore
 from support.replies import Say, use
 from support.shop import effects, note
 
 
-def make_agent(url, spec, store, pause=0.0):
+def make_agent(url, spec, store, pause=0.0, **options):
     def make(name, **options):
         async def work(context: Context, n: int):
             note(f"ran {name} {context.idempotency_key[-9:]} {context.idempotency_key}")
@@ -27,7 +27,8 @@ def make_agent(url, spec, store, pause=0.0):
         make("send"),
         make("pay", approval=True),
     ]
-    return Agent(Model(spec, base_url=f"{url}/v1", retries=0), tools=tools, store=store)
+    model = Model(spec, base_url=f"{url}/v1", retries=0)
+    return Agent(model, tools=tools, store=store, **options)
 
 
 def plan(seed, steps):
@@ -114,8 +115,8 @@ def take_out(fault, replace):
             held.clear()
 
     if fault == "effect twice":
-        replace(calls, "may_repeat", lambda call, tool: True)
+        replace(checks, "may_repeat", lambda call, tool: True)
     elif fault == "result lost":
         replace(SQLiteStore, "append", late)
     elif fault == "invalid request":
-        replace(turns, "replacing", lambda *_: [])
+        replace(runs, "replacing", lambda *_: [])

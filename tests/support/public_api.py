@@ -19,7 +19,8 @@ from plainloop.server import create_app
 from plainloop.testing import ScriptedModel
 
 SNAPSHOT = Path(__file__).parents[1] / "fixtures" / "public-api.json"
-MODULES = [f"plainloop{part}" for part in ("", ".tools", ".patterns", ".server", ".testing")]
+PARTS = "extensions", "tools", "patterns", "server", "testing"
+MODULES = ["plainloop", *(f"plainloop.{part}" for part in PARTS)]
 PROTOCOLS = {"__call__", "__iter__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__add__"}
 
 # A parameter is [name, kind, default]. Its default is a repr, or one of these.

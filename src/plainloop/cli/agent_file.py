@@ -46,15 +46,31 @@ def load_agents(reference: str) -> dict[str, AnyRunnable]:
 def load_agent(reference: str) -> AnyRunnable:
     file, name = _split(reference)
     agents = _defined(file)
-    # A file that has one flow has agents for that flow to use.
-    flows = [key for key, value in agents.items() if value._runner.is_flow]
-    first, *others = flows or agents
-    name = name or ("agent" if others or "agent" in agents else first)
+    name = name or _usual(agents)
     if name not in agents:
         raise UsageError(
             f"{file} has no agent named {name}. Give {file}:NAME, one of: {', '.join(agents)}."
         )
     return agents[name]
+
+
+def naming(reference: str, agent_name: str | None) -> str:
+    """Where a file alone is given, the one agent in it that has the name of a session's agent."""
+    file, variable = _split(reference)
+    agents = _defined(file)
+    matches = [key for key, agent in agents.items() if agent.name == agent_name]
+    is_the_usual = _usual(agents) in matches
+    if variable or len({id(agents[key]) for key in matches}) != 1 or is_the_usual:
+        return reference
+    return f"{file}:{matches[0]}"
+
+
+def _usual(agents: dict[str, AnyRunnable]) -> str:
+    """The variable that is meant when none is named."""
+    # A file that has one flow has agents for that flow to use.
+    flows = [key for key, value in agents.items() if value._runner.is_flow]
+    first, *others = flows or agents
+    return "agent" if others or "agent" in agents else first
 
 
 def _execute(path: Path) -> dict[str, Any]:

@@ -25,6 +25,8 @@ def show_pending(pending: Pending) -> str:
         lines.append(
             "IN DOUBT: this call was started before and may have taken effect. Check first."
         )
+    if pending.reason:
+        lines.append(f"Why: {pending.reason}")
     arguments = json.dumps(pending.arguments, ensure_ascii=False, indent=2)
     if pending.preview:  # indented, so that no line of it can pass for one of ours
         arguments = "would do this:\n  " + pending.preview.replace("\n", "\n  ")

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from plainloop.cli.approvals import how_to_decide, show_pending
 from plainloop.cli.options import Flag, JsonFlag, Options, Place
 from plainloop.cli.terminal import answer, as_json, complain, say, visible
-from plainloop.core.state import fold
+from plainloop.core.apply import fold
 from plainloop.core.text import shorten
 from plainloop.errors import UsageError
 from plainloop.inspection.copies import read_export

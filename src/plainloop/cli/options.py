@@ -8,19 +8,20 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from plainloop.agent import Agent
-from plainloop.cli.agent_file import absolute, load_agent, load_agents
+from plainloop.cli.agent_file import absolute, load_agent, load_agents, naming
 from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import show_logs
 from plainloop.cli.toolkits import FLAGS, toolkits
-from plainloop.core.state import State, fold
+from plainloop.core.apply import fold
+from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.providers.model import Model
 from plainloop.runnable import AnyRunnable, own_store
 from plainloop.runtime.blocking import block_on
+from plainloop.runtime.config import AgentConfig
 from plainloop.runtime.journal import check_names
-from plainloop.runtime.toolbox import Toolbox
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 from plainloop.stores.base import is_url, without_password
@@ -160,10 +161,12 @@ class Options(Place):
         options = replace(
             self, **{name: flag for name, flag in was.items() if getattr(self, name) is None}
         )
+        if options.agent and state.runs:
+            options = replace(options, agent=naming(options.agent, state.run.agent))
         agent = replace(options, store=self.location()).load(default)
         tools = [tool["name"] for tool in state.setup.get("tools", [])]
         if not (options.agent or state.flags) and (
-            state.run.is_flow or tools != list(toolbox_of(agent).listed(state))
+            state.run.flow or tools != config_of(agent).outline(state).listed
         ):
             raise UsageError("This session was run by another agent. Give its file with --agent.")
         return agent
@@ -193,10 +196,10 @@ def service_store(agent: str | None, store: str | None) -> str:
     return store or own or str(default_store())
 
 
-def toolbox_of(agent: AnyRunnable) -> Toolbox:
+def config_of(agent: AnyRunnable) -> AgentConfig:
     if not isinstance(agent, Agent):
         raise UsageError("A flow has steps, and no tools. Name one of its agents: FILE.py:NAME.")
-    return agent._runner.toolbox
+    return agent._runner
 
 
 def _planning(worker: Agent[Any], *, review: bool) -> AnyRunnable:
@@ -204,11 +207,12 @@ def _planning(worker: Agent[Any], *, review: bool) -> AnyRunnable:
 
     known = worker._runner
     block_on(known.connect())
-    abilities = ", ".join(known.toolbox.listed(State()))
+    abilities = ", ".join(known.outline(State()).listed)
     planned = plan_and_execute(
         known.model, worker, abilities=abilities, review=review, limits=known.limits, name="plan"
     )
     planned._runner.flags = known.flags
+    planned._runner.extensions = known.extensions  # so that the planner's texts pass them too
     return planned
 
 

@@ -9,7 +9,7 @@ from plainloop.cli.environment import task_text
 from plainloop.cli.options import JsonFlag, Options, Place
 from plainloop.cli.terminal import say
 from plainloop.cli.watching import EXIT_CODES, send, watch
-from plainloop.core.state import fold
+from plainloop.core.apply import fold
 from plainloop.core.text import parse_json
 from plainloop.errors import NotPending, UsageError
 from plainloop.runtime import cancelling, inbox

@@ -1,11 +1,13 @@
 """The command that shows an agent's tools."""
 
-from plainloop.cli.options import JsonFlag, Options, toolbox_of
+from plainloop.cli.options import JsonFlag, Options, config_of
 from plainloop.cli.terminal import answer, as_json, say, visible
-from plainloop.core.state import State, fold
+from plainloop.core.apply import fold
+from plainloop.core.state import State
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
 from plainloop.runtime.blocking import block_on
 from plainloop.tool import Tool, definition
+from plainloop.typed.context import Context
 
 
 def tools(
@@ -17,17 +19,20 @@ def tools(
         session: As they are in this conversation.
     """
     state = State() if session is None else fold(options.sessions()._read(session, options.user))
-    toolbox = toolbox_of(options.reload(state, connect=False) if session else options.load())
-    block_on(toolbox.connect())
-    listed = toolbox.listed(state)
-    rows = [_row(tool, name in listed) for name, tool in toolbox.callable(state).items()]
+    agent = config_of(options.reload(state, connect=False) if session else options.load())
+    context = Context(session or "", options.user, None, "")
+    run = block_on(agent.for_run(state, context)).outline(state)
+    listed = {name: run.tools[name] for name in run.listed}
+    rows = [_row(tool, name in listed) for name, tool in run.tools.items()]
     if json:
         answer(as_json(rows))
         return 0
     for row in rows:
         effect = "reads only" if row["read_only"] else "CAN CHANGE THINGS"
         asks = {True: "asks first", False: "never asks", "sometimes": "may ask first"}
-        facts = [effect, asks[row["approval"]], *["held back"] * (not row["listed"])]
+        facts = [effect, asks[row["approval"]]]
+        if not row["listed"]:
+            facts.append("held back")
         purpose = shorten(row["description"].strip().partition("\n")[0], 150)
         lines = [f"{row['name']}: {', '.join(facts)}", purpose and f"  {purpose}"]
         lines.append(row["may"] and f"  May: {row['may']}")
@@ -44,7 +49,7 @@ def _row(tool: Tool, listed: bool) -> Json:
     return {
         **definition(tool),
         "listed": listed,
-        "may": tool._power,
+        "may": tool._may,
         "read_only": tool.read_only,
         "idempotent": tool.idempotent,
         "approval": "sometimes" if callable(tool.approval) else bool(tool.approval),

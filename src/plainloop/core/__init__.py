@@ -1,6 +1,6 @@
-"""The loop's rules as pure functions: no I/O, no clock, no third-party code.
+"""The loop's rules. Nothing here does I/O, reads a clock or calls a user's code.
 
-state = apply(state, record)     state.py
-action = decide(state)           decide.py
-messages = render(state)         render.py
+state = apply(state, record)     apply.py     what has happened
+action = decide(state)           decide.py    what to do next
+messages = render(state)         render.py    what the model is shown
 """

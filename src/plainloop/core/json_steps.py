@@ -2,27 +2,26 @@
 
 A server that enforces the step's schema leaves a small model no way to invent a tool or a result.
 Every choice of wording here was made for such a model, on the tasks of `make eval`.
+
+Frozen, but for `instructions` and `read`: a change to what is rendered needs a new RENDERER.
 """
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from plainloop.core import prompts
-from plainloop.core.events import CallState, Content, Reply
+from plainloop.core.conversation import CallState, Content, Reply
+from plainloop.core.prompts import Prompts
 from plainloop.core.state import State
 from plainloop.core.text import Json, call_text, dumps, is_chinese, parse_json, shorten, unfenced
 
-# By a call's status: its result's line, and what follows the last such line.
-_WORDS = {
-    "ok": (prompts.STEP_RESULT, prompts.AFTER_RESULT),
-    "error": (prompts.STEP_ERROR, prompts.AFTER_ERROR),
-    None: (prompts.STEP_NOT_RUN, prompts.AFTER_NOT_RUN),
-}
-_WORDS_1 = {
-    "ok": (prompts.RESULT_1, prompts.REMINDER_1),
-    None: (prompts.STEP_NOT_RUN, prompts.REMINDER_1),
-}
+# Renderer 1's words for results, kept so that the requests it made can be rebuilt.
+_RESULT_1 = "Result of {name}: {text}"
+_REMINDER_1 = (
+    '\nCheck every part of my request: "{request}"\n'
+    "In your thought, list the parts that are done and the parts that are left. "
+    "Then take the next step."
+)
 _LOOK_BACK = 12  # items of history, so that a step costs the same however long the run
 
 
@@ -34,12 +33,11 @@ def final(tools: list[Json]) -> str:
     return name
 
 
-def instructions(tools: list[Json]) -> str:
+def instructions(tools: list[Json], prompts: Prompts) -> str:
     """The protocol and the tools in words, with no example that could be copied."""
     listing = [line for tool in tools for line in _described(tool)]
-    return "\n".join(
-        ["Tools:", *listing, prompts.FINAL.format(final=final(tools)), "", prompts.STEPS]
-    )
+    answering = prompts.final_step.format(final=final(tools))
+    return "\n".join(["Tools:", *listing, answering, "", prompts.steps])
 
 
 def _described(tool: Json) -> Iterator[str]:
@@ -122,7 +120,8 @@ def read(state: State, reply: Json) -> Json:
         step = None
     action = action_of(state, step)
     if not (action.get("tool") or "answer" in action):
-        detail = f"{prompts.STEPS}\n{prompts.FINAL.format(final=final(state.setup['tools']))}"
+        answering = state.prompts.final_step.format(final=final(state.setup["tools"]))
+        detail = f"{state.prompts.steps}\n{answering}"
         return {**reply, "text": "", "stop": "invalid", "detail": detail}
     thought = "\n".join(filter(None, [reply["thought"], str(step.get("thought") or "")]))
     reply = {**reply, "text": "", "thought": thought, "step": text}
@@ -134,14 +133,16 @@ def read(state: State, reply: Json) -> Json:
         }
         return {**reply, "calls": [call]}
     answer = action["answer"]
-    as_is = isinstance(answer, str) and state.setup["output"] is None
-    return {**reply, "text": answer if as_is else "" if answer is None else dumps(answer)}
+    if answer is None:
+        return reply
+    is_plain_text = isinstance(answer, str) and state.setup["output"] is None
+    return {**reply, "text": answer if is_plain_text else dumps(answer)}
 
 
 def written(state: State, reply: Reply) -> str:
     """A reply as a step, also when it was made with native calls."""
-    if reply.step:
-        return reply.step
+    if reply.json_step:
+        return reply.json_step
     actions: list[Any] = [
         {"tool": call.through or call.name, "arguments": call.proposed} for call in reply.calls
     ]
@@ -153,12 +154,12 @@ def written(state: State, reply: Reply) -> str:
 
 
 def message(state: State, said: Content) -> Content:
-    """The user's, and the tools' names: by now a small model has forgotten that it has any."""
+    """The user's message, and the tools' names: by now a small model has forgotten them."""
     tools = state.setup["tools"]
     if said.role != "user" or state.model.renderer == 1 or not tools:
         return said
     names = _listed(tool["name"] for tool in tools)
-    text = prompts.STEP_TOOLS.format(text=said.text, names=names, final=final(tools))
+    text = state.prompts.step_tools.format(text=said.text, names=names, final=final(tools))
     return Content(text, said.images)
 
 
@@ -166,11 +167,12 @@ def results(state: State, index: int, shown: list[Content]) -> Content:
     """The results at `history[index]`, and the request, of which a small model soon loses sight."""
     reply = state.history[index - 1]
     assert isinstance(reply, Reply)
-    words, lines = _WORDS_1 if state.model.renderer == 1 else _WORDS, []
+    lines = []
     for call, result in zip(reply.calls, shown, strict=True):
-        line, after = words.get(call.status, words[None])
+        line, after = _words(state, call)
         made = shorten(call_text(call.name, call.arguments), 200)
-        lines.append(line.format(call=made, name=call.name, text=result.text or prompts.NO_OUTPUT))
+        text = result.text or state.prompts.no_output
+        lines.append(line.format(call=made, name=call.name, text=text))
     after = after.format(
         name=call.name,
         request=shorten(reply.request, 300),
@@ -180,16 +182,16 @@ def results(state: State, index: int, shown: list[Content]) -> Content:
     return Content("\n".join([*lines, after]), [i for result in shown for i in result.images])
 
 
-def failing(state: State) -> str | None:
-    """The tool whose calls are the last two, if both failed and there is another to turn to."""
-    last = [call.name for call in state.run.calls[-2:] if call.status == "error"]
-    twice = len(last) == 2 and last[0] == last[1]
-    return last[0] if twice and len(state.setup["tools"]) > 1 else None
-
-
-def after_failing(state: State, name: str) -> str:
-    request = shorten(state.run.input, 300)
-    return prompts.FAILING.format(name=name, request=request, final=final(state.setup["tools"]))
+def _words(state: State, call: CallState) -> tuple[str, str]:
+    """The line for a call's result, and what follows if that is the reply's last call."""
+    prompts = state.prompts
+    if state.model.renderer == 1:
+        return _RESULT_1 if call.status == "ok" else prompts.step_not_run, _REMINDER_1
+    if call.status == "ok":
+        return prompts.step_result, prompts.after_result
+    if call.status == "error":
+        return prompts.step_error, prompts.after_error
+    return prompts.step_not_run, prompts.after_not_run
 
 
 def _earlier(state: State, index: int, latest: list[str]) -> str:
@@ -198,15 +200,15 @@ def _earlier(state: State, index: int, latest: list[str]) -> str:
     A small model would fetch the first again, and never go back to the second.
     """
     calls: list[CallState] = []
-    for item in state.history[max(state.view.start, index - _LOOK_BACK) : index]:
+    for item in state.history[max(state.visible.start, index - _LOOK_BACK) : index]:
         if isinstance(item, list):
             calls += item
         elif isinstance(item, Content) and item.role == "user":
             calls = []
     names = dict.fromkeys(call.name for call in calls if call.status == "ok")
-    said = prompts.EARLIER.format(names=_listed(names)) if names else ""
+    said = state.prompts.step_earlier.format(names=_listed(names)) if names else ""
     if calls and calls[-1].status == "error" and calls[-1].name not in latest:
-        said += prompts.UNDONE.format(name=calls[-1].name)
+        said += state.prompts.step_undone.format(name=calls[-1].name)
     return said
 
 

@@ -1,12 +1,17 @@
-"""The history as this model may be shown it. A wire format then only has to spell it out."""
+"""What the model is shown: the history as messages. A wire format then only spells them out.
+
+- Only the state is read. No extension takes part, so any request can be rebuilt with no user code.
+- No message depends on a later one. So each request extends the last, and prompt caches hold.
+- Frozen: a change to what an old journal renders to needs a new RENDERER.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plainloop.core import json_steps, prompts
-from plainloop.core.events import CallState, Content, Reply
+from plainloop.core import json_steps
+from plainloop.core.conversation import CallState, Content, Reply
 from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.visible import gap, shown
@@ -26,65 +31,82 @@ class Message:
 
 
 def render(state: State, start: int = 0) -> Iterator[Message]:
-    """The messages for `history[start:]`, in the state's view. None depends on a later one."""
-    model, view, history = state.model, state.view, state.history
-    if not start and view.start:
-        kept = [item for index in view.keep if isinstance(item := history[index], Content)]
-        for number, content in enumerate([*kept, gap(view, readable=bool(state.setup["tools"]))]):
-            yield from _user(state, content, after_user=number > 0)
-    for index in range(max(start, view.start), len(history)):
-        item, before = history[index], history[index - 1] if index > view.start else None
+    """The messages for `history[start:]`, as far as compaction has left them."""
+    visible = state.visible
+    if start == 0 and visible.start:
+        yield from _left_out(state)
+    for index in range(max(start, visible.start), len(state.history)):
+        item = state.history[index]
         if isinstance(item, Reply):
             yield _assistant(state, item, index)
         elif isinstance(item, Content):
-            yield from _user(state, item, after_user=index > 0 and not isinstance(before, Reply))
+            follows_reply = index > visible.start and isinstance(state.history[index - 1], Reply)
+            yield from _user(state, item, follows_user=index > 0 and not follows_reply)
         else:
-            assert isinstance(before, Reply)
-            results = [shown(call, stubbed=index < view.stubs) for call in item]
-            if model.protocol == "json":
-                yield from _user(state, json_steps.results(state, index, results), after_user=False)
-                continue
-            calls = _for_wire(state, before)
-            for call, result in zip(calls, results, strict=True):
-                call.result = _visible(state, result)
-            yield Message("tool", calls=calls)
+            yield from _results(state, item, index)
 
 
-def _user(state: State, content: Content, *, after_user: bool) -> Iterator[Message]:
-    if after_user and state.model.alternate:
-        yield Message("assistant", "OK.")
+def _left_out(state: State) -> Iterator[Message]:
+    """The messages that compaction has kept, and then what stands for the rest."""
+    kept = [state.history[index] for index in state.visible.keep]
+    messages = [item for item in kept if isinstance(item, Content)]
+    messages.append(gap(state.visible, state.prompts, readable=bool(state.setup["tools"])))
+    for number, content in enumerate(messages):
+        yield from _user(state, content, follows_user=number > 0)
+
+
+def _user(state: State, content: Content, *, follows_user: bool) -> Iterator[Message]:
+    if follows_user and state.model.alternate:
+        yield Message("assistant", state.prompts.acknowledge)
     if state.model.protocol == "json":
         content = json_steps.message(state, content)
-    content = _visible(state, content)
+    content = _acceptable(state, content)
     yield Message("user", content.text, content.images)
 
 
 def _assistant(state: State, reply: Reply, index: int) -> Message:
     model = state.model
-    intact = index >= state.last_break or not model.bound_reasoning
-    native = reply.native if reply.origin == model.origin and intact else None
+    native = reply.native
+    is_stale = model.bound_reasoning and index < state.last_break
+    if is_stale or reply.origin != model.origin:
+        native = None
     if model.protocol == "json":
         return Message("assistant", json_steps.written(state, reply), native=native)
-    text = reply.text if reply.text.strip() else "" if reply.calls else prompts.NO_OUTPUT
+    text = reply.text
+    if not text.strip():
+        text = "" if reply.calls else state.prompts.no_output
     return Message("assistant", text, calls=_for_wire(state, reply), native=native)
+
+
+def _results(state: State, calls: list[CallState], index: int) -> Iterator[Message]:
+    reply = state.history[index - 1]
+    assert isinstance(reply, Reply)
+    stubbed = index < state.visible.stubs
+    results = [shown(call, state.prompts, stubbed=stubbed) for call in calls]
+    if state.model.protocol == "json":
+        yield from _user(state, json_steps.results(state, index, results), follows_user=False)
+        return
+    sent = _for_wire(state, reply)
+    for call, result in zip(sent, results, strict=True):
+        call.result = _acceptable(state, result)
+    yield Message("tool", calls=sent)
 
 
 def _for_wire(state: State, reply: Reply) -> list[CallState]:
     """A reply's calls with ids and names that this provider accepts: its own ids, or ours."""
-    own = reply.origin == state.model.origin
-    return [
-        CallState(
-            (own and call.provider_id) or call.id,
-            _NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed",
-            call.proposed,
-            call.proposed,
-            status=call.status,
-        )
-        for call in reply.calls
-    ]
+    is_own = reply.origin == state.model.origin
+    sent = []
+    for call in reply.calls:
+        id = call.provider_id if is_own and call.provider_id else call.id
+        name = _NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed"
+        sent.append(CallState(id, name, call.proposed, call.proposed, status=call.status))
+    return sent
 
 
-def _visible(state: State, content: Content) -> Content:
+def _acceptable(state: State, content: Content) -> Content:
+    """Providers refuse empty text, and some refuse images."""
     if content.images and not state.model.images:
-        return Content(f"{content.text}\n{prompts.NO_IMAGES}")
-    return content if content.text.strip() else Content(prompts.NO_OUTPUT, content.images)
+        return Content(f"{content.text}\n{state.prompts.no_images}")
+    if not content.text.strip():
+        return Content(state.prompts.no_output, content.images)
+    return content

@@ -1,4 +1,8 @@
-"""Text and JSON as the journal keeps them."""
+"""Text and JSON as the journal keeps them.
+
+`shorten`, `call_text`, `is_chinese` and `estimate_tokens` are frozen: requests are rendered with
+them, so a change needs a new RENDERER.
+"""
 
 import json
 import math
@@ -76,6 +80,17 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """The known name that is most like a wrong one."""
+    from difflib import get_close_matches
+
+    return get_close_matches(str(name)[:80], list(known), n=1, cutoff=0)[0]
 
 
 def call_text(name: str, arguments: Json) -> str:

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
-from plainloop.core.events import CallStatus
+from plainloop.core.options import checked_options
+from plainloop.core.records import CallStatus, Status
 from plainloop.errors import UsageError
 
-Status = Literal["done", "waiting", "stopped", "failed", "cancelled"]
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -16,6 +16,7 @@ def check_positive(name: str, value: object) -> None:
         raise UsageError(f"{name} must be a number above zero, not {value!r}.")
 
 
+@checked_options
 @dataclass(frozen=True)
 class Limits:
     """Bounds on one run, carried across resumes.
@@ -89,6 +90,7 @@ class Pending:
     session: str
     user: str | None
     preview: str | None = None  # what it would do, where its tool can say: a diff, or an email
+    reason: str | None = None  # why an extension wants a person to look
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,26 @@ class Result(Generic[T_co]):
     reason: str | None = None
     detail: str | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that a model asks for. Nothing has checked that the tool exists, or takes these."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelReply:
+    """What `Model.ask` and `steps.ask` give. Append `message` to the messages to carry on."""
+
+    text: str
+    calls: list[ToolCall]
+    stop: str  # end, length, refusal, pause, overflow, invalid or unfinished
+    usage: Usage
+    message: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,22 @@
-"""The part of the history that the model is shown, and how large that is."""
+"""The part of the history that the model is shown, and how large that is.
+
+`shown` and `gap` are frozen: a change to what they give needs a new RENDERER.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from plainloop.core import prompts
-from plainloop.core.events import CallState, Content, Item, Reply
-from plainloop.core.text import estimate_tokens
+from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.prompts import DEFAULTS, Prompts
+from plainloop.core.text import Json, dumps, estimate_tokens
 
-INSTRUCTIONS, TOOLS, SUMMARY = "instructions", "tool definitions", "summary"
-RESULTS = "results of "
+# The parts of a request, as `plainloop show` names them.
+INSTRUCTIONS = "instructions"
+TOOLS = "tool definitions"
+_SUMMARY = "summary"
 _PARTS = {"user": "user's messages", "note": "notes", "memory": "memories"}
+
 _SMALL = 40  # tokens in a result that a stub would not improve on
 _WRAPPING = 12  # tokens around a call or a result
 
@@ -25,18 +31,22 @@ class Visible:
     stubs: int = 0  # results before this are stubs
 
 
-def shown(call: CallState, *, stubbed: bool) -> Content:
-    """A call's result as the model sees it: whole, cut, or a stub."""
-    result = Content(call.preview, call.result.images) if call.preview else call.result
+def shown(call: CallState, prompts: Prompts, *, stubbed: bool) -> Content:
+    """A call's result as the model sees it: whole, as an excerpt, or as a stub."""
+    result = Content(call.excerpt, call.result.images) if call.excerpt else call.result
     if stubbed and _tokens(result) > _SMALL:
-        return Content(prompts.STUB.format(id=call.id, size=len(call.result.text)))
+        return Content(prompts.stub.format(id=call.id, size=len(call.result.text)))
     return result
 
 
-def gap(view: Visible, *, readable: bool) -> Content:
+def gap(visible: Visible, prompts: Prompts, *, readable: bool) -> Content:
     """What stands where turns were left out."""
-    parts = [prompts.LEFT_OUT, prompts.READABLE * readable, view.summary and prompts.SUMMARY]
-    return Content(f"{' '.join(filter(None, parts))}\n{view.summary}".strip())
+    sentences = [prompts.left_out]
+    if readable:
+        sentences.append(prompts.readable)
+    if visible.summary:
+        sentences.append(prompts.summary)
+    return Content(f"{' '.join(sentences)}\n{visible.summary}".strip())
 
 
 def weigh(item: Item, *, stubbed: bool = False) -> Iterator[tuple[str, int]]:
@@ -47,7 +57,8 @@ def weigh(item: Item, *, stubbed: bool = False) -> Iterator[tuple[str, int]]:
         yield "model's replies", item.tokens + _WRAPPING * len(item.calls)
     else:
         for call in item:
-            yield RESULTS + call.name, _tokens(shown(call, stubbed=stubbed)) + _WRAPPING
+            result = shown(call, DEFAULTS, stubbed=stubbed)
+            yield f"results of {call.name}", _tokens(result) + _WRAPPING
 
 
 def _tokens(content: Content) -> int:
@@ -77,17 +88,28 @@ class Size:
         self.estimate += tokens
         self.tokens += round(tokens * self.density)
 
+    def set_opening(self, system: str, tools: list[Json], protocol: str) -> None:
+        system_tokens = estimate_tokens(system)
+        if protocol == "json":  # then the tools are listed in the system prompt
+            tool_tokens = estimate_tokens(system.partition("\n\nTools:\n")[2])
+            system_tokens -= tool_tokens
+        else:
+            tool_tokens = estimate_tokens(dumps(tools))
+        self.add(INSTRUCTIONS, system_tokens - self.parts[INSTRUCTIONS])
+        self.add(TOOLS, tool_tokens - self.parts[TOOLS])
+
     def anchor(self, counted: int) -> None:
+        """Take the provider's count of the request that was just sent."""
         # The 1,000 keeps a provider's fixed overhead from passing for dense text.
         self.density = min(3.0, max(1.0, (counted + 1000) / (self.estimate + 1000)))
         self.tokens = counted
 
-    def under(self, view: Visible, history: list[Item]) -> "Size":
-        """The size that the same history would have in another view."""
+    def under(self, visible: Visible, history: list[Item]) -> "Size":
+        """The size that the same history would have if that much of it were visible."""
         parts = Counter({part: self.parts[part] for part in (INSTRUCTIONS, TOOLS)})
-        if view.start:
-            parts[SUMMARY] = _tokens(gap(view, readable=True))
-        for index in (*view.keep, *range(view.start, len(history))):
-            for part, tokens in weigh(history[index], stubbed=index < view.stubs):
+        if visible.start:
+            parts[_SUMMARY] = _tokens(gap(visible, DEFAULTS, readable=True))
+        for index in (*visible.keep, *range(visible.start, len(history))):
+            for part, tokens in weigh(history[index], stubbed=index < visible.stubs):
                 parts[part] += tokens
         return Size(round(parts.total() * self.scale), parts, self.density, parts.total())

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+from plainloop.core.records import Status
 from plainloop.core.text import MAX_DEPTH, Json, clean
-from plainloop.core.values import Status
 from plainloop.errors import UsageError, not_text
 from plainloop.typed.parameters import explain
 

@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from plainloop.core.calls import closing
+from plainloop.core.apply import apply, fold
 from plainloop.core.decide import Ask
-from plainloop.core.events import Record
-from plainloop.core.state import State, apply, fold
+from plainloop.core.records import Record
+from plainloop.core.results import copying
+from plainloop.core.state import State
 from plainloop.core.text import MAX_DEPTH, Json, clean, dumps, parse_json
 from plainloop.errors import UsageError, not_text
 from plainloop.inspection.timeline import is_step, timeline
@@ -43,10 +44,10 @@ def branch(records: list[Record], source: str, overrides: Json, *, imported: boo
         "overrides": overrides,
         "imported": imported,
     }
-    if (run := fold(records).run).is_flow and overrides:
+    state = fold(records)
+    if state.run.flow and overrides:
         raise UsageError("A flow's agents have their own models and instructions. Change those.")
-    detail = "The session was copied here. Resume it to carry on."
-    added = [("fork", fork), *closing(run, "copied", detail)]
+    added = [("fork", fork), *copying(state)]
     numbered = enumerate(added, len(records) + 1)
     return records + [Record(seq, kind, time.time(), clean(data)) for seq, (kind, data) in numbered]
 

@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from plainloop.core import given
+from plainloop.core.apply import fold
 from plainloop.core.decide import Ask
-from plainloop.core.events import RENDERER, Record
-from plainloop.core.state import State, fold
+from plainloop.core.records import Record
+from plainloop.core.settings import RENDERER
+from plainloop.core.state import State
 from plainloop.core.text import dumps
 from plainloop.errors import UsageError
-from plainloop.providers.request import Request, Requests, lone_state
+from plainloop.providers.request import Encoded, Requests, lone_state
 
 
 def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
@@ -29,9 +32,12 @@ def rebuild(records: list[Record], number: int) -> tuple[bytes, str | None]:
     return request.body, None if request.sha256 == record.data["sha256"] else warning
 
 
-def as_sent(state: State, request: Record) -> Request:
+def as_sent(state: State, request: Record) -> Encoded:
     data = request.data
-    state = lone_state(data["summary"]) if "summary" in data else state
+    if "summary" in data:
+        state = lone_state(data["summary"])
+    elif "given" in data:
+        state = given.state_of(state.shared.given, data["given"])
     return Requests().build(state, Ask(data["max_tokens"], data["last"], data.get("without")))
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.core.state import State
 from plainloop.core.values import Usage
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from plainloop.core.calls import with_inner
-from plainloop.core.events import Record
-from plainloop.core.state import State, apply
-from plainloop.core.text import Json, call_text, shorten
+from plainloop.core.apply import apply
+from plainloop.core.records import Record
+from plainloop.core.results import with_subcalls
+from plainloop.core.state import State
+from plainloop.core.text import Json, call_text, dumps, shorten
 from plainloop.core.values import Usage
 from plainloop.inspection import tree
 from plainloop.inspection.spending import Spending
@@ -28,6 +29,12 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             for thought in (data.get("thought"), data.get("calls") and data.get("text")):
                 if thought and thought.strip():
                     yield "thought", thought
+            if "proposed" in data and data.get("text"):  # a reply to a flow's own request
+                yield "said", data["text"]
+        case "stop":
+            yield "stop", f"By {data['source']}: {data['detail']}"
+        case "fact":
+            yield "fact", f"{data['extension']}: {data['name']} = {dumps(data['value'])}"
         case "call" if is_step(data):
             yield "begin", call_text(data["name"], data["arguments"])
         case "result" if is_step(data):
@@ -36,7 +43,7 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
         case "switch":
             yield "model", f"{data['to']}: {data['reason']}"
         case "call" | "result":
-            inside = " " * ("parent" in data)
+            inside = " " if "parent" in data else ""
             if "arguments" in data:
                 yield f"{inside}action", call_text(data["name"], data["arguments"])
             if status := data.get("status"):
@@ -98,10 +105,10 @@ def lines(records: list[Record]) -> Iterator[Line]:
             )
     if not root.run.end:
         yield Line("unfinished", "The run is active, or was interrupted.")
-    if any(call.child or call.step for run in root.runs for call in with_inner(run.calls)):
+    if any(call.child or call.step for run in root.runs for call in with_subcalls(run.calls)):
         yield Line("tree", tree.as_text(root.runs))
     usage = sum((run.usage for run in root.runs), Usage())
-    yield Line("total", total_text(usage, sum(run.seconds for run in root.runs)))
+    yield Line("total", total_text(usage, sum(run.clock.seconds for run in root.runs)))
     if usage.input_tokens:
         yield Line("input", "\n".join(spending.lines(usage)))
 
@@ -136,13 +143,14 @@ class _Walk:
             case "result" if is_step(data):
                 self.steps += not run.parent
             case "approval":
-                doubt = " (it may already have run)" * data["in_doubt"]
+                doubt = " (it may already have run)" if data["in_doubt"] else ""
                 yield (
                     "approval",
                     f"{data['id']} {call_text(data['name'], data['arguments'])}{doubt}",
                 )
-                if "preview" in data:
-                    yield "approval", data["preview"]
+                for field in ("reason", "preview"):
+                    if field in data:
+                        yield "approval", data[field]
             case "discarded" | "break":
                 yield kind, f"request {self.asked.get(run, (0,))[0]} · {data['reason']}"
             case "resume":
@@ -156,7 +164,7 @@ class _Walk:
                     yield "answer", data["output"]
                 yield (
                     data["status"],
-                    (data.get("detail") or total_text(run.usage, run.seconds)) + by,
+                    (data.get("detail") or total_text(run.usage, run.clock.seconds)) + by,
                 )
         began = self.began.get((run, data["id"])) if kind == "result" else None
         for label, text in entries(kind, data):

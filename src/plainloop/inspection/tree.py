@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from plainloop.core.calls import with_inner
-from plainloop.core.events import CallState
-from plainloop.core.run import Run
+from plainloop.core.conversation import CallState
+from plainloop.core.results import with_subcalls
+from plainloop.core.state import Run
 from plainloop.core.text import shorten
 from plainloop.inspection.wording import total_text
 
@@ -46,9 +46,11 @@ def _of_run(run: Run, status: str | None = None) -> _Node:
     status = status or (run.end["status"] if run.end else "unfinished")
     if status == "waiting" and not run.undecided:  # its question is void, or has been answered
         status = "unfinished"
-    below = [_of_call(call) for call in with_inner(run.calls) if call.child or call.step]
+    below = [_of_call(call) for call in with_subcalls(run.calls) if call.child or call.step]
     return _Node(
-        _short(run.agent or "agent"), f"{status} · {total_text(run.usage, run.seconds)}", below
+        _short(run.agent or "agent"),
+        f"{status} · {total_text(run.usage, run.clock.seconds)}",
+        below,
     )
 
 

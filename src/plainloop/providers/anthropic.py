@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from plainloop.core.events import Content, Settings, parse_arguments
+from plainloop.core.arguments import parse_arguments
+from plainloop.core.conversation import Content
+from plainloop.core.prompts import Prompts
 from plainloop.core.render import Message
+from plainloop.core.settings import Settings
 from plainloop.core.text import Json
 from plainloop.providers.wire import Listener, Parser, new_reply, new_usage
 
@@ -19,6 +22,8 @@ def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Js
         {"name": t["name"], "description": t["description"], "input_schema": t["parameters"]}
         for t in tools
     ]
+    if not system:
+        return {"tools": offered}, []
     # This marker lets different sessions share the cached tools and instructions.
     block: Json = {"type": "text", "text": system}
     if marker := model.fields.get("cache_control"):
@@ -30,7 +35,7 @@ def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
     return {"tool_choice": {"type": "none"}} if forbid_tools else {}
 
 
-def encode(model: Settings, message: Message) -> Iterator[Json]:
+def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]:
     if message.role == "assistant":
         yield {"role": "assistant", "content": list(_assistant(model, message))}
     elif message.role == "user":

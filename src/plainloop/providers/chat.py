@@ -3,13 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from plainloop.core.events import Settings
+from plainloop.core.prompts import Prompts
 from plainloop.core.render import Message
+from plainloop.core.settings import Settings
 from plainloop.core.text import Json, dumps
 from plainloop.errors import ModelError
 from plainloop.providers.chat_calls import StreamedCalls, UnclearCalls
 from plainloop.providers.failures import from_body
-from plainloop.providers.wire import Listener, Parser, data_url, new_reply, new_usage
+from plainloop.providers.wire import (
+    Listener,
+    Parser,
+    data_url,
+    new_reply,
+    new_usage,
+    system_messages,
+)
 
 PATH = "/chat/completions"
 MESSAGES = "messages"
@@ -23,7 +31,7 @@ def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Js
     fields: Json = {"tools": [{"type": "function", "function": tool} for tool in tools]}
     if model.stream and model.stream_usage:
         fields["stream_options"] = {"include_usage": True}
-    return fields, [{"role": "system", "content": system}]
+    return fields, system_messages(system)
 
 
 def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
@@ -35,20 +43,22 @@ def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
     return fields
 
 
-def encode(model: Settings, message: Message) -> Iterator[Json]:
+def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]:
     if message.role == "assistant":
         yield _assistant(model, message)
     elif message.role == "user":
         yield _user(message.text, message.images)
     else:
         for call in message.calls:
-            text = call.result.text if call.status == "ok" else f"Error: {call.result.text}"
+            text = (
+                call.result.text if call.status == "ok" else prompts.error_prefix + call.result.text
+            )
             yield {"role": "tool", "tool_call_id": call.id, "content": text}
         # A tool message holds only text.
         if images := [image for call in message.calls for image in call.result.images]:
             if model.alternate:
-                yield {"role": "assistant", "content": "OK."}
-            yield _user("The images in the tool results above, in order:", images)
+                yield {"role": "assistant", "content": prompts.acknowledge}
+            yield _user(prompts.result_images, images)
 
 
 def _user(text: str, images: list[Json]) -> Json:

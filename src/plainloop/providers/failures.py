@@ -66,6 +66,11 @@ class Overflow(ModelError):
     window: int | None = None
 
 
+def is_outage(error: ModelError) -> bool:
+    """Whether another provider might well take the same request."""
+    return error.retryable or error.kind == "quota"
+
+
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelError:
     try:
         body = json.loads(text)

@@ -2,26 +2,34 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from plainloop.core.budget import Rates
-from plainloop.core.events import Settings
+from plainloop.core.decide import Ask
+from plainloop.core.messages import checked, frame, public_reply, state_of
+from plainloop.core.options import checked_options
+from plainloop.core.replies import reply_record
+from plainloop.core.settings import Rates, Settings
+from plainloop.core.state import State
 from plainloop.core.text import Json, clean, clean_text, dumps, redacted, shorten
-from plainloop.core.values import check_positive
+from plainloop.core.values import ModelReply, check_positive
 from plainloop.errors import ModelError, UsageError
 from plainloop.providers import prices
-from plainloop.providers.failures import InvalidCall
+from plainloop.providers.attempts import until_it_works
+from plainloop.providers.failures import InvalidCall, StaleThinking, is_outage
 from plainloop.providers.presets import PRESETS, Thinking, settings_for
-from plainloop.providers.request import WIRES
+from plainloop.providers.request import WIRES, Requests
 from plainloop.providers.transport import exchange
 from plainloop.providers.wire import Listener, new_reply, new_usage
+from plainloop.runtime.blocking import block_on
+from plainloop.tool import ToolLike, definitions
 
 _OUR_FIELDS = {"model", "messages", "input", "system", "stream", "max_tokens"}
 
 
+@checked_options
 class Model:
     """A model by its spec, such as "deepseek:deepseek-flash". docs/models.md lists the options."""
 
@@ -91,6 +99,41 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.spec!r})"
+
+    @checked_options
+    async def ask(
+        self, messages: Sequence[Mapping[str, Any]], tools: Iterable[ToolLike] = ()
+    ) -> ModelReply:
+        """One request, with retries and any fallback. No tool is run, and nothing is stored."""
+        return await self._ask_any(checked(messages), definitions(tools))
+
+    @checked_options
+    def ask_sync(
+        self, messages: Sequence[Mapping[str, Any]], tools: Iterable[ToolLike] = ()
+    ) -> ModelReply:
+        return block_on(self.ask(messages, tools))
+
+    async def _ask_any(self, messages: list[Json], tools: list[Json]) -> ModelReply:
+        try:
+            return await self._ask(messages, tools)
+        except ModelError as error:
+            if not (self._fallback and is_outage(error)):
+                raise
+        return await self._fallback._ask_any(messages, tools)
+
+    async def _ask(self, messages: list[Json], tools: list[Json]) -> ModelReply:
+        made_with = frame(self._record, tools)
+        try:
+            return await self._ask_in(state_of(made_with, messages))
+        except StaleThinking:  # an earlier message has been changed, or the tools have
+            return await self._ask_in(state_of(made_with, messages, stale=True))
+
+    async def _ask_in(self, state: State) -> ModelReply:
+        body = Requests().build(state, Ask()).body
+        parsed = await until_it_works(self, await self._connect(), body)
+        record = reply_record(state, clean(parsed), state.model.max_tokens)
+        record["usage"]["cost"] = self._price(record["usage"])
+        return public_reply(record, record.get("calls", []), state.model.origin)
 
     @property
     def _with_fallbacks(self) -> list["Model"]:

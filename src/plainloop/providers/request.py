@@ -6,9 +6,10 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from plainloop.core import json_steps
+from plainloop.core.conversation import Content
 from plainloop.core.decide import Ask
-from plainloop.core.events import Content, Settings
 from plainloop.core.render import render
+from plainloop.core.settings import Settings
 from plainloop.core.state import State
 from plainloop.core.text import Json, dumps
 from plainloop.providers import anthropic, chat, responses
@@ -17,7 +18,7 @@ from plainloop.providers.wire import Wire
 WIRES: dict[str, Wire] = {"anthropic": anthropic, "chat": chat, "responses": responses}
 
 
-class Request(NamedTuple):
+class Encoded(NamedTuple):
     body: bytes
     sha256: str
 
@@ -33,14 +34,14 @@ class Requests:
         self._rendered = 0
         self._asked: tuple[Ask, int] | None = None  # what the tail was made for
 
-    def build(self, state: State, ask: Ask) -> Request:
+    def build(self, state: State, ask: Ask) -> Encoded:
         model, wire = state.model, WIRES[state.model.wire]
-        if self._basis != (state.setup, state.last_break, state.view):
+        if self._basis != (state.setup, state.last_break, state.visible):
             self._restart(state, wire)
         for message in render(state, self._rendered):
             # The quick encoder differs only in how it writes a float, which only a reply can hold.
             encode = _encode if message.role == "assistant" else to_json
-            for item in wire.encode(model, message):
+            for item in wire.encode(model, message, state.prompts):
                 self._add(encode(item))
         self._rendered = len(state.history)
 
@@ -48,7 +49,7 @@ class Requests:
             self._asked, self._tail = asked, self._tail_for(state, wire, ask)
         digest = self._digest.copy()
         digest.update(self._tail)
-        return Request(b"".join((self._prefix, self._tail)), digest.hexdigest())
+        return Encoded(b"".join((self._prefix, self._tail)), digest.hexdigest())
 
     def _tail_for(self, state: State, wire: Wire, ask: Ask) -> bytes:
         model, schema = state.model, None
@@ -57,7 +58,8 @@ class Requests:
             schema = json_steps.schema(state, [] if ask.last else allowed)
         fields = {name: value for name, value in model.fields.items() if name != "tools"}
         fields |= wire.tail(model, forbid_tools=ask.last and self._has_tools, schema=schema)
-        return b"]," + dumps({**fields, model.limit_field: ask.max_tokens})[1:].encode()
+        fields[model.limit_field] = ask.max_tokens or model.max_tokens
+        return b"]," + dumps(fields)[1:].encode()
 
     def _restart(self, state: State, wire: Wire) -> None:
         model = state.model
@@ -75,7 +77,7 @@ class Requests:
         }
         self._prefix = bytearray(dumps(head).removesuffix("]}").encode())
         self._digest = hashlib.sha256(self._prefix)
-        self._basis, self._rendered = (state.setup, state.last_break, state.view), 0
+        self._basis, self._rendered = (state.setup, state.last_break, state.visible), 0
         self._asked = None
         for item in opening:
             self._add(to_json(item))
@@ -92,5 +94,8 @@ def _encode(item: Json) -> bytes:
 
 def lone_state(asked: Json) -> State:
     """The state for a request outside the conversation, from its `model`, `system` and `text`."""
-    setup: Json = {"system": asked["system"], "tools": [], "output": None}
-    return State(setup, Settings(**asked["model"]), [Content(asked["text"])])
+    return State(
+        setup={"system": asked["system"], "tools": [], "output": None},
+        model=Settings(**asked["model"]),
+        history=[Content(asked["text"])],
+    )

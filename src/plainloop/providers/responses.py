@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator
 
-from plainloop.core.events import Content, Settings
+from plainloop.core.conversation import Content
+from plainloop.core.prompts import Prompts
 from plainloop.core.render import Message
+from plainloop.core.settings import Settings
 from plainloop.core.text import Json, dumps
 from plainloop.providers.failures import from_body
-from plainloop.providers.wire import Listener, Parser, data_url, new_reply, new_usage
+from plainloop.providers.wire import (
+    Listener,
+    Parser,
+    data_url,
+    new_reply,
+    new_usage,
+    system_messages,
+)
 
 PATH = "/responses"
 MESSAGES = "input"
@@ -16,7 +25,7 @@ def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Js
     # Left unsaid, `strict` is on, and makes every optional parameter required.
     offered = [{"type": "function", **tool, "strict": False} for tool in tools]
     # Recent models never cache the top-level `instructions`.
-    return {"store": False, "tools": offered}, [{"role": "system", "content": system}]
+    return {"store": False, "tools": offered}, system_messages(system)
 
 
 def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
@@ -27,14 +36,14 @@ def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
     return fields
 
 
-def encode(model: Settings, message: Message) -> Iterator[Json]:
+def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]:
     if message.role == "assistant":
         yield from _assistant(model, message)
     elif message.role == "user":
         yield {"role": "user", "content": _content(message)}
     else:
         for call in message.calls:
-            output = _content(call.result, "" if call.status == "ok" else "Error: ")
+            output = _content(call.result, "" if call.status == "ok" else prompts.error_prefix)
             yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 

@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from plainloop.core.events import Settings, Stop
+from plainloop.core.prompts import Prompts
+from plainloop.core.records import StopReason
 from plainloop.core.render import Message
+from plainloop.core.settings import Settings
 from plainloop.core.text import Json
 
 # Told ("text" or "thought", a piece) as a reply arrives.
@@ -39,14 +41,14 @@ class Wire(Protocol):
     def head(self, model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Json]]:
         """The fields that come before the conversation, and the messages that open it."""
 
-    def encode(self, model: Settings, message: Message) -> Iterator[Json]: ...
+    def encode(self, model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]: ...
 
     def tail(self, model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json: ...
 
     def parser(self, listen: Listener) -> Parser: ...
 
 
-_STOPS: dict[Stop, tuple[str, ...]] = {
+_STOPS: dict[StopReason, tuple[str, ...]] = {
     "end": (
         *("end_turn", "stop_sequence", "stop", "eos", "completed", ""),
         *("tool_use", "tool_calls", "function_call"),
@@ -104,6 +106,10 @@ def new_usage(total_input: object, output: object, read: object, written: object
         name: max(0, int(count)) if isinstance(count, int | float) else 0
         for name, count in zip(names, counts, strict=True)
     }
+
+
+def system_messages(system: str) -> list[Json]:
+    return [{"role": "system", "content": system}] if system else []
 
 
 def data_url(image: Json) -> str:

@@ -1,1 +1,1 @@
-"""The parts of the loop that wait: the driver, the journal, running calls, the blocking bridge."""
+"""The loop with its I/O: requests, tools and the journal. Start at loop.py."""

@@ -1,243 +1,284 @@
-"""Running the calls of one reply, in order, or one step of a flow."""
+"""Running the calls of one reply, or one step of a flow.
+
+- Calls run in the order given. Only `read_only` ones overlap, and only with one another.
+- A call is judged when its turn comes, because those before it can change the verdict.
+- Its start is stored before it runs, and synced to disk unless it is safe to repeat.
+- Once a call waits for a person, no later one runs. Their own questions are asked at once, though,
+  so that the person can answer all of them together.
+"""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any
 
-from plainloop.core import prompts
-from plainloop.core.calls import abandoned, refused_before, result_record
-from plainloop.core.events import CallState, CallStatus, Content
-from plainloop.core.stored import preview
-from plainloop.core.text import Json, shorten
-from plainloop.runtime import tracing
+from plainloop.core.conversation import CallState, Content, call_key
+from plainloop.core.records import ApprovalData, CallData, CallStatus
+from plainloop.core.results import abandoned, result_record
+from plainloop.core.text import shorten
+from plainloop.runtime import hooks, stragglers, tracing
+from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.cancelling import raise_if_cancelled
-from plainloop.runtime.checks import Valid, log, needs_approval, validate
-from plainloop.runtime.children import Delegate
-from plainloop.runtime.inner import Inner
-from plainloop.runtime.invoke import Failure, Unshowable, Unwind, describe, invoke
-from plainloop.runtime.journal import Journal, new_id
-from plainloop.runtime.scope import Scope, current
-from plainloop.runtime.toolbox import Toolbox
+from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, judge, log, preview
+from plainloop.runtime.extension import Stop
+from plainloop.runtime.invoke import Failure, Outcome, Unshowable, Unwind, describe, invoke
+from plainloop.runtime.journal import new_id
+from plainloop.runtime.scope import inside
+from plainloop.runtime.streams import wait_for_reader
 from plainloop.tool import Tool
-from plainloop.typed.content import MAX_TEXT
-from plainloop.typed.context import Context
+
+MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
 
 
-@dataclass
-class Calls:
-    journal: Journal
-    toolbox: Toolbox
-    deps: Any
-    room: Callable[[], int]  # for one result, in tokens
-    skip_after_error: bool = False
+async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
+    """Afterwards each call has a result, unless one waits for a person or the run is stopped."""
+    reads: list[ReadyCall] = []  # that are yet to run, side by side
+    for call in calls:
+        tool = active.tools.get(call.name)
+        if not (tool and tool.read_only):
+            await _run_together(active, reads)
+        if active.run.stopped:
+            return
+        if _must_wait(active, call):
+            await _ask_ahead(active, call)
+            continue
 
-    def __post_init__(self) -> None:
-        self.redact, self.result_limit = self.journal.redact, self.room()
+        match await judge(active, call):
+            case Abandon():
+                await _abandon(active, call)
+            case Refusal(status, text, source):
+                await _close(active, call, status, Content(text), source)
+            case ReadyCall(needs_approval=True) as ready:
+                await _run_together(active, reads)
+                await _ask_person(active, ready)
+            case ReadyCall() as ready if ready.tool.read_only:
+                reads.append(ready)
+            case ReadyCall() as ready:
+                await _run(active, ready)
+    await _run_together(active, reads)
 
-    @property
-    def tools(self) -> dict[str, Tool]:
-        return self.toolbox.callable(self.journal.state)  # an earlier call may have added one
 
-    async def run(self, calls: list[CallState]) -> None:
-        """Afterwards each call has a result, unless some wait for a person.
+async def _run_together(active: ActiveRun, reads: list[ReadyCall]) -> None:
+    """Run these side by side, and empty the list."""
+    if len(reads) == 1:
+        await _run(active, reads.pop())
+    if not reads:
+        return
+    tasks = [asyncio.create_task(_run(active, ready)) for ready in reads]
+    reads.clear()
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
-        A call is judged when its turn comes, because those before it can change the verdict.
-        """
-        reads, run = list[Valid](), self.journal.state.run
-        for call in calls:
-            if run.waits_in(call) if call.step else run.undecided:
-                # Nothing passes a gate, but the questions behind it are asked at the same time.
-                ahead = validate(self.tools, call)
-                if isinstance(ahead, Valid) and await self._must_ask(ahead):
-                    await self._ask(ahead)
-                continue
-            if not ((tool := self.tools.get(call.name)) and tool.read_only):
-                await self._overlap(reads)
-            if not (valid := await self._check(call)):
-                continue
-            if await self._must_ask(valid):
-                await self._overlap(reads)
-                await self._ask(valid)
-            elif valid.tool.read_only:
-                reads.append(valid)
-            else:
-                await self._run(valid)
-        await self._overlap(reads)
 
-    async def _check(self, call: CallState) -> Valid | None:
-        """Close a call that must not run, with the reason as its result."""
-        valid = validate(self.tools, call)
-        lost = call.started and (
-            isinstance(valid, str) or not (call.gated or call.step or may_repeat(call, valid.tool))
-        )
-        if call.denial or lost:
-            await self.journal.append("result", abandoned(call))
-        elif isinstance(valid, str):
-            await self._close(call, "error", Content(valid))
+# A person is asked.
+
+
+def _must_wait(active: ActiveRun, call: CallState) -> bool:
+    """A flow's steps do not hold one another up, since its code has put them in order."""
+    if call.step:
+        return active.run.waits_in(call)
+    return bool(active.run.undecided)
+
+
+async def _ask_ahead(active: ActiveRun, call: CallState) -> None:
+    if call.waits:
+        return
+    verdict = await judge(active, call)
+    if isinstance(verdict, ReadyCall) and verdict.needs_approval:
+        await _ask_person(active, verdict)
+
+
+async def _ask_person(active: ActiveRun, ready: ReadyCall) -> None:
+    call = ready.call
+    state = active.state
+    if await _skip_if_unwanted(active, call):
+        return
+    if not call.started and _was_refused(active, ready):
+        await _close(active, call, "denied", Content(state.prompts.refused_before))
+        return
+
+    shown = await preview(active, ready)
+    if isinstance(shown, BaseException):  # nobody is asked about a call that cannot work
+        if state.run.undecided and not call.step:
+            return  # the calls before it may yet change that
+        if call.started:
+            await _abandon(active, call)
         else:
-            return valid
-        return None
+            await _close(active, call, *_as_result(active, ready.tool, shown, None))
+        return
 
-    async def _must_ask(self, valid: Valid) -> bool:
-        call = valid.call
-        if asked := call.approval:  # consent to one change is not consent to another
-            as_shown = asked.decision and not call.denial and not call.edit
-            return bool(as_shown) and await self._preview(valid) != asked.preview
-        if call.started:  # its approval is spent, and a step has no model to tell of the doubt
-            return bool(call.gated or call.step) and not may_repeat(call, valid.tool)
-        if call.gated or not valid.tool.approval:
-            return call.gated
-        return await needs_approval(valid, self._context(call))
-
-    async def _ask(self, valid: Valid) -> None:
-        call, state = valid.call, self.journal.state
-        if await self._skip(call):
-            return
-        if not call.started and refused_before(state.run, replace(call, arguments=valid.arguments)):
-            return await self._close(call, "denied", Content(prompts.REFUSED_BEFORE))
-        if isinstance(shown := await self._preview(valid), BaseException):
-            # Nobody is asked about a call that cannot work, but those before it may change that.
-            if call.step or not state.run.undecided:
-                failed = result_record(call, *self._outcome(valid.tool, shown, None))
-                await self.journal.append("result", abandoned(call) if call.started else failed)
-            return
-        question = {
-            "id": new_id(),
-            **_naming(call, "call"),
-            "arguments": valid.arguments,
-            "in_doubt": call.started or call.key in state.doubts,
-        }
-        await self.journal.append("approval", question | ({"preview": shown} if shown else {}))
-
-    async def _preview(self, valid: Valid) -> str | BaseException | None:
-        if not valid.tool._preview:
-            return None
-        with self._scope(valid.call):
-            shown = await invoke(valid.tool._preview, valid.keywords, valid.tool.timeout)
-        return self.redact(shown.text) if isinstance(shown, Content) else shown or TimeoutError()
-
-    async def _overlap(self, reads: list[Valid]) -> None:
-        """Run these side by side, and empty the list."""
-        if len(reads) == 1:
-            await self._run(reads.pop())
-        if not reads:
-            return
-        tasks = [asyncio.create_task(self._run(valid)) for valid in reads]
-        reads.clear()
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    async def _run(self, valid: Valid) -> None:
-        call = valid.call
-        with tracing.span("execute_tool", call.name) as span:
-            if span:
-                tracing.note(span, {"tool.name": call.name, "tool.call.id": call.id})
-            await self._execute(valid)
-            if span and call.status in ("error", "unknown"):
-                tracing.fail(span, call.status)
-
-    async def _execute(self, valid: Valid) -> None:
-        call, tool, left = valid.call, valid.tool, self.journal.seconds_left()
-        if await self._skip(call):
-            return
-        if not tool.read_only:
-            await raise_if_cancelled(self.journal)
-        repeatable = tool.read_only or tool.idempotent
-        start = {**_naming(call, "id"), "arguments": valid.arguments}
-        self.journal.add("call", {**start, "repeatable": repeatable})
-        if not isinstance(tool, Delegate):  # whose own records come before anything that it does
-            await self.journal.writer.commit(sync=not repeatable)
-
-        keywords = valid.keywords | {name: self._context(call) for name in tool._parameters.context}
-        left = None if call.step and isinstance(tool, Delegate) else left  # it stops by itself
-        seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
-        try:
-            with self._scope(call):
-                outcome = await invoke(tool.function, keywords, seconds, tool._encode)
-        except Unwind as unwind:
-            if unwind.args:
-                raise unwind.args[0] from None
-            return
-        if call.step and outcome is None and seconds == left:
-            return  # the flow is out of time, and the step stays open for its resumption
-        if call.child:  # which has spent from the same budget
-            self.result_limit = self.room()
-        await self._close(call, *self._outcome(tool, outcome, seconds))
-        for toolkit in self.toolbox.toolkits if call.status == "ok" else ():
-            await toolkit._observe(self.journal, call)
-
-    @contextmanager
-    def _scope(self, call: CallState) -> Iterator[None]:
-        room = self.result_limit if call.by_model else MAX_TEXT  # code can take more than a model
-        inner = Inner(self.journal, call, self.run)
-        outer = current.set(Scope(self.journal, room, self.tools, inner, self.deps))
-        try:
-            yield
-        finally:
-            current.reset(outer)
-
-    def _outcome(
-        self, tool: Tool, outcome: Content | BaseException | None, seconds: float | None
-    ) -> tuple[CallStatus, Content]:
-        status: CallStatus
-        match outcome:
-            case Content() as content:
-                status = "ok"
-            case Failure(status=status, content=content):
-                pass
-            case None:
-                status = "error" if tool.read_only else "unknown"
-                content = Content(prompts.TIMED_OUT.format(seconds=round(seconds or 0, 2)))
-            case Unshowable() as error:
-                status, content = "error", Content(prompts.UNSHOWABLE.format(detail=error))
-            case error:
-                if log.isEnabledFor(logging.DEBUG):
-                    log.debug("%s", self.redact("".join(traceback.format_exception(error))))
-                status, content = "error", Content(shorten(self.redact(describe(error)), 1000))
-        return status, Content(
-            self.redact(content.text), content.images, "note", content.structured
-        )
-
-    async def _skip(self, call: CallState) -> bool:
-        """Close the call if the run is out of time, or is not to go on after a failure."""
-        if call.step:
-            return self.journal.seconds_left() == 0
-        reply = self.journal.state.run.reply
-        earlier = takewhile(
-            lambda other: other is not call, reply.calls if reply and not call.parent else []
-        )
-        failed = self.skip_after_error and any(c.status not in ("ok", None) for c in earlier)
-        if failed and not call.started:
-            await self._close(call, "skipped", Content(prompts.SKIPPED))
-        elif failed or self.journal.seconds_left() == 0:
-            await self.journal.append("result", abandoned(call))
-        return call.status is not None
-
-    async def _close(self, call: CallState, status: CallStatus, content: Content) -> None:
-        record = result_record(call, status, content)
-        if cut := call.by_model and preview(call, record["text"], self.result_limit):
-            record["preview"] = cut
-        self.journal.add("result", record)
-        if not (call.repeatable and call.by_model):  # else its loss would cost only time
-            await self.journal.writer.commit()
-
-    def _context(self, call: CallState) -> Context:
-        key = f"{self.journal.state.run.key_prefix}-{call.id}"
-        return Context(self.journal.session, self.journal.user, self.deps, key)
+    question = ApprovalData(
+        id=new_id(),
+        call=call.id,
+        name=call.name,
+        arguments=ready.arguments,
+        in_doubt=call.started or call_key(call.name, ready.arguments) in state.shared.doubts,
+    )
+    rare = {"parent": call.parent, "preview": shown, "reason": ready.reason, "source": ready.source}
+    await active.journal.append("approval", question | {k: v for k, v in rare.items() if v})
 
 
-def _naming(call: CallState, key: str) -> Json:
-    return {key: call.id, "name": call.name} | ({"parent": call.parent} if call.parent else {})
+def _was_refused(active: ActiveRun, ready: ReadyCall) -> bool:
+    decisions = active.run.decisions
+    name = ready.call.name
+    return (
+        call_key(name, ready.arguments) in decisions.refused
+        or decisions.denials[name] >= MAX_DENIALS
+    )
 
 
-def may_repeat(call: CallState, tool: Tool) -> bool:
-    """Only if the tool was safe to repeat when the call started, and still is."""
-    return call.repeatable and (tool.read_only or tool.idempotent)
+# A call runs.
+
+
+async def _run(active: ActiveRun, ready: ReadyCall) -> None:
+    call = ready.call
+    with tracing.tool_call(call):
+        if await _may_start(active, ready):
+            await _record_start(active, ready)
+            await _execute(active, ready)
+
+
+async def _may_start(active: ActiveRun, ready: ReadyCall) -> bool:
+    call = ready.call
+    if ready.tool.read_only:
+        return not await _skip_if_unwanted(active, call)
+
+    # This call changes things, so it must still be wanted, and must not run beside another.
+    await wait_for_reader(active.journal)
+    still_running = await stragglers.wait_for(active.journal)
+    if await _skip_if_unwanted(active, call):
+        return False
+    await raise_if_cancelled(active.journal)
+    if still_running and call.started:
+        await _abandon(active, call)
+    elif still_running:
+        text = active.state.prompts.still_running.format(name=still_running)
+        # Resuming a flow tries a step again only if it ended in an error.
+        await _close(active, call, "error" if call.step else "skipped", Content(text))
+    return not still_running
+
+
+async def _skip_if_unwanted(active: ActiveRun, call: CallState) -> bool:
+    """Skip the call if the run is stopped, is out of time, or is not to go on after a failure."""
+    is_over = bool(active.run.stopped) or active.journal.seconds_left() == 0
+    if call.step:
+        return is_over  # it stays open, for the flow to be resumed
+    follows_failure = active.skip_after_error and _follows_a_failure(active, call)
+    if follows_failure and not call.started:
+        await _close(active, call, "skipped", Content(active.state.prompts.skipped))
+    elif follows_failure or is_over:
+        await _abandon(active, call)
+    return follows_failure or is_over
+
+
+def _follows_a_failure(active: ActiveRun, call: CallState) -> bool:
+    reply = active.run.reply
+    if not reply or call.parent:
+        return False
+    earlier = takewhile(lambda other: other is not call, reply.calls)
+    return any(other.status not in ("ok", None) for other in earlier)
+
+
+async def _record_start(active: ActiveRun, ready: ReadyCall) -> None:
+    call = ready.call
+    repeatable = ready.tool.read_only or ready.tool.idempotent
+    start = CallData(id=call.id, name=call.name, arguments=ready.arguments, repeatable=repeatable)
+    if call.parent:
+        start["parent"] = call.parent
+    if ready.source:
+        start["source"] = ready.source
+    active.journal.add("call", start)
+    if not ready.tool._runner:  # a child commits its own records before it does anything
+        await active.journal.writer.commit(sync=not repeatable)
+
+
+async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
+    call = ready.call
+    tool = ready.tool
+    keywords = ready.keywords | {name: active.context(call) for name in tool._parameters.context}
+    keeps_its_own_time = call.step and tool._runner
+    left = None if keeps_its_own_time else active.journal.seconds_left()
+    seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
+    left_running = stragglers.Watch(active.journal, call.name)
+    try:
+        with inside(active, call):
+            outcome = await invoke(tool.function, keywords, seconds, tool._encode, left_running)
+    except Unwind as unwind:
+        if unwind.error:
+            raise unwind.error from None
+        return  # something inside it waits, so it stays open
+    if call.step and outcome is None and seconds == left:
+        return  # the flow is out of time, so its step stays open
+    if isinstance(outcome, Stop):
+        active.journal.stop(active.journal.redact(outcome.detail), call.name)
+
+    await _close(active, call, *_as_result(active, tool, outcome, seconds))
+    if call.status == "ok" and not call.withheld:
+        for extension in active.chain.having["_after_call"]:
+            await extension._after_call(active, call)
+
+
+def _as_result(
+    active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | None
+) -> tuple[CallStatus, Content]:
+    prompts = active.state.prompts
+    redact = active.journal.redact
+    status: CallStatus = "error"
+    match outcome:
+        case Content():
+            status = "ok"
+            content = outcome
+        case Failure():
+            status = outcome.status
+            content = outcome.content
+        case None:
+            status = "error" if tool.read_only else "unknown"
+            content = Content(prompts.timed_out.format(seconds=round(seconds or 0, 2)))
+        case Unshowable():
+            content = Content(prompts.unshowable.format(detail=outcome))
+        case error:
+            if log.isEnabledFor(logging.DEBUG):
+                log.debug("%s", redact("".join(traceback.format_exception(error))))
+            content = Content(shorten(redact(describe(error)), 1000))
+    return status, Content(redact(content.text), content.images, structured=content.structured)
+
+
+# A call ends.
+
+
+async def _close(
+    active: ActiveRun,
+    call: CallState,
+    status: CallStatus,
+    content: Content,
+    source: str | None = None,
+) -> None:
+    withheld = False
+    if active.watchers("on_result"):
+        screened = await hooks.on_result(active, call, status, content.text)
+        withheld = screened.withheld
+        source = source or screened.source
+        content = Content(screened.text) if withheld else replace(content, text=screened.text)
+
+    record = result_record(call, status, content, active.state.prompts)
+    if source:
+        record["source"] = source
+    if withheld:
+        record["withheld"] = True
+    if call.by_model:
+        for extension in active.chain.having["_excerpt"]:
+            if excerpt := extension._excerpt(active, call, record["text"]):
+                record["preview"] = excerpt
+    active.journal.add("result", record)
+    # If a crash loses the result of a call that is safe to repeat, it simply runs again.
+    # But code may act on a result at once, so that one is always stored first.
+    if not (call.repeatable and call.by_model):
+        await active.journal.writer.commit()
+
+
+async def _abandon(active: ActiveRun, call: CallState) -> None:
+    await active.journal.append("result", abandoned(call, active.state.prompts))

@@ -1,16 +1,18 @@
 """Cancels. Any process may post one; the lease's holder stops the run, and records it."""
 
 import asyncio
+import getpass
+import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from plainloop.core.run import Run
-from plainloop.core.state import fold
+from plainloop.core.apply import fold
+from plainloop.core.state import Run
 from plainloop.core.text import Json, clean
 from plainloop.errors import PlainloopError, SessionBusy, StoreError
-from plainloop.runtime.inbox import signed
-from plainloop.runtime.journal import Journal, hold, read
+from plainloop.runtime.journal import Journal
+from plainloop.runtime.lease import hold, read
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
@@ -21,7 +23,15 @@ _watches: dict[tuple[asyncio.AbstractEventLoop, Store], tuple[_Asked, asyncio.Ta
 
 def _cancel_id(run: Run) -> str:
     """It names one stretch of work, so it can never stop a later resume."""
-    return f"cancel-{run.opened}"
+    return f"cancel-{run.opened_seq}"
+
+
+def signed(by: str | None) -> Json:
+    """Who cancelled or decided, and when."""
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user can have no name
+            by = getpass.getuser()
+    return {"by": str(by or "unknown"), "at": time.time()}
 
 
 def cancelled(signature: Json) -> Json:

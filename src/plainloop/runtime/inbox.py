@@ -1,22 +1,25 @@
-"""Decisions. Any process may post them; the lease's holder puts them in the journal."""
+"""Decisions. Any process may post them; the lease's holder puts them in the journal.
 
-import getpass
-import time
+- The store takes each approval's id once, so of two people who decide at once, one is refused.
+- Only the agent that asked may carry a decision out. That is checked before it is posted.
+"""
+
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from plainloop.core.calls import public_pending
-from plainloop.core.run import Run
-from plainloop.core.state import State, fold
+from plainloop.core.apply import fold
+from plainloop.core.conversation import CallState
+from plainloop.core.public import public_pending
+from plainloop.core.state import Run, State
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Pending
 from plainloop.errors import NotPending, UsageError
-from plainloop.runtime.checks import validate
-from plainloop.runtime.children import Delegate
-from plainloop.runtime.journal import Journal, check_names, new_id, read
-from plainloop.runtime.runner import Runner, check_kind
+from plainloop.runtime.cancelling import signed
+from plainloop.runtime.checks import Refusal, validate
+from plainloop.runtime.journal import Journal, check_names, new_id
+from plainloop.runtime.lease import read
+from plainloop.runtime.runner import Runner, check_extensions, check_kind
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 
@@ -62,20 +65,13 @@ def _as_json(arguments: Mapping[str, Any]) -> Json:
         raise UsageError("Edited arguments must be one JSON object.") from None
 
 
-def signed(by: str | None) -> Json:
-    if by is None:
-        with suppress(KeyError, OSError):  # a container's user can have no name
-            by = getpass.getuser()
-    return {"by": str(by or "unknown"), "at": time.time()}
-
-
 async def pending(store: Store, user: str | None = None, id: str | None = None) -> list[Pending]:
     """The approvals that nobody has decided: everyone's or one user's, all or the one named."""
     check_names(user=user, id=id)
     found = []
     for owner, session in await store.waiting(user, id):
         if runs := fold(await store.read(owner, session)).runs:  # it may just have been deleted
-            decided = await store.inbox(owner, session, list(runs[-1].undecided))
+            decided = await store.inbox(owner, session, runs[-1].undecided)
             asked = public_pending(runs[-1], session, owner or None)
             found += [item for item in asked if item.id not in decided and id in (None, item.id)]
     return found
@@ -102,37 +98,60 @@ async def check(
     if not owners:
         raise not_pending(first)
     state, user = fold(await read(store, owners[0], session)), owners[0] or None
-    if unknown := chosen.keys() - state.run.undecided.keys():
+    if unknown := chosen.keys() - state.run.undecided:
         raise not_pending(min(unknown))
-    await _check_approvals(runner, state, replace(caller, user=user), chosen)
+    await _check_approvals(runner, runner.name, state, replace(caller, user=user), chosen)
     return user, state.run
 
 
+def check_asker(name: str | None, run: Run) -> None:
+    """An agent is known by its name, and those with none match one another."""
+    if name != run.agent:
+        asker = repr(run.agent) if run.agent else "an agent with no name"
+        raise UsageError(
+            f"This approval was asked for by {asker}, and only that one can carry the decision "
+            "out. Decide with the agent that asked. Nothing was changed."
+        )
+
+
 async def _check_approvals(
-    runner: Runner, state: State, caller: Context, chosen: dict[str, Json]
+    runner: Runner, name: str | None, state: State, caller: Context, chosen: dict[str, Json]
 ) -> None:
     """Each is checked by the agent or flow that asked for it."""
     run = state.run
     check_kind(runner, run)
+    check_asker(name, run)
+    check_extensions(runner, run)
     tools = await runner.tools_for(state, replace(caller, idempotency_key=run.key_prefix))
-    for call in (*run.open_calls, *run.open_inner.values()):
-        asked = [c for _, c in run.still_open([call])] if call.child else [call]
-        decided = [chosen[c.approval.id] for c in asked if c.approval and c.approval.id in chosen]
-        if all(decision["decision"] == "deny" for decision in decided):
+    for call in (*run.open_calls, *run.open_subcalls.values()):
+        decided = _decisions_in(run, call, chosen)
+        if not decided:
             continue
-        if not (tool := tools.get(call.name)):
-            raise UsageError(
-                f"This agent has no tool {call.name}. Approve with the agent that asked."
-            )
-        if call.child and not call.waits and isinstance(tool, Delegate):
-            await _check_approvals(tool.runner(), state.at(call.child.path[-1:]), caller, chosen)
+        tool = tools.get(call.name)
+        if not tool:
+            if any(decision["decision"] == "approve" for decision in decided):
+                raise UsageError(
+                    f"This agent has no tool {call.name}. Approve with the agent that asked."
+                )
+        elif call.child and tool._runner and not call.waits:
+            child = tool._runner()
+            child_state = state.at(call.child.path[-1:])
+            await _check_approvals(child, child.name or call.name, child_state, caller, chosen)
         elif "arguments" in decided[0]:
-            valid = validate(tools, replace(call, arguments=decided[0]["arguments"]))
-            if isinstance(valid, str):
-                raise UsageError(f"{valid} The call still waits.")
+            edited = replace(call, arguments=decided[0]["arguments"])
+            checked = validate(tools, edited, state.prompts)
+            if isinstance(checked, Refusal):
+                raise UsageError(f"{checked.text} The call still waits.")
+
+
+def _decisions_in(run: Run, call: CallState, chosen: dict[str, Json]) -> list[Json]:
+    """Those for the call itself, or for calls of the child that it runs."""
+    calls = [one for _, one in run.still_open([call])] if call.child else [call]
+    ids = [one.approval.id for one in calls if one.approval]
+    return [chosen[id] for id in ids if id in chosen]
 
 
 async def record_decisions(journal: Journal) -> None:
-    for decision in (await journal.inbox(list(journal.state.run.undecided))).values():
+    for decision in (await journal.inbox(journal.state.run.undecided)).values():
         decision.pop("nonce", None)
         await journal.append("decision", decision)

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from plainloop.core.events import CallStatus, Content
+from plainloop.core.conversation import Content
+from plainloop.core.records import CallStatus
 from plainloop.core.text import Json, shorten
-from plainloop.runtime.threads import start_on_thread
+from plainloop.runtime.threads import on_thread, start_on_thread
 from plainloop.typed.content import to_content
 
 
@@ -25,7 +26,18 @@ class Failure(Exception):
 
 
 class Unwind(BaseException):
-    """Leaves a tool without ending its call: to wait for a person, or to raise its argument."""
+    """Leaves a tool without ending its call.
+
+    With an error, that is the whole run's and not the tool's, and is raised again outside it.
+    With none, something inside the call waits.
+    """
+
+    def __init__(self, error: Exception | None = None) -> None:
+        self.error = error
+
+
+# What a function returned, or what it raised, or None if it ran out of time.
+Outcome = Content | BaseException | None
 
 
 async def invoke(
@@ -33,22 +45,34 @@ async def invoke(
     keywords: Json,
     seconds: float | None,
     encode: Callable[[Any], Content] = to_content,
-) -> Content | BaseException | None:
-    """What the function returned, or what it raised, or None if it ran out of time."""
+    left_running: Callable[[Callable[[], bool]], None] | None = None,
+) -> Outcome:
+    """If the function is given up on, `left_running` gets a way to tell when it is over."""
     call = _Invocation(function, keywords, encode)
     call.start()
     # Not `wait_for`: that would also wait for a tool that ignores being cancelled.
     timer = None if seconds is None else call.loop.call_later(seconds, call.settle, None)
+    outcome: Outcome = None
     try:
-        result: Content | BaseException | None = await call.outcome
+        outcome = await call.outcome
     finally:
         if timer:
             timer.cancel()
         if call.task:
             call.task.cancel()
-    if isinstance(result, Unwind):
-        raise result
-    return result
+        if outcome is None and left_running:
+            left_running(call.is_over)
+    if isinstance(outcome, Unwind):
+        raise outcome
+    return outcome
+
+
+async def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that may be sync or async. A sync one gets a thread, since it may block."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    value = await on_thread(lambda: function(*arguments))
+    return await value if inspect.isawaitable(value) else value
 
 
 class _Invocation:
@@ -61,12 +85,19 @@ class _Invocation:
         self.loop = asyncio.get_running_loop()
         self.outcome: asyncio.Future[Any] = self.loop.create_future()
         self.task: asyncio.Task[None] | None = None
+        self._is_on_thread = False
 
     def start(self) -> None:
         if inspect.iscoroutinefunction(self._function):
             self.task = self.loop.create_task(self._finish(None))
         else:
-            start_on_thread(self._call, self.settle)
+            self._is_on_thread = True
+            start_on_thread(self._call_on_thread, self.settle)
+
+    def is_over(self) -> bool:
+        if self._is_on_thread:
+            return False
+        return not self.task or self.task.done() or self.loop.is_closed()
 
     def settle(self, value: Any) -> None:
         if self.outcome.done():
@@ -75,6 +106,12 @@ class _Invocation:
             self.task = self.loop.create_task(self._finish(value))
         else:
             self.outcome.set_result(value)
+
+    def _call_on_thread(self) -> Any:
+        try:
+            return self._call()
+        finally:
+            self._is_on_thread = False
 
     def _call(self) -> Any:
         value = self._function(*_positional(self._function, self._keywords), **self._keywords)

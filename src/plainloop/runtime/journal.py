@@ -1,168 +1,157 @@
-"""One session, held for writing. Every change of state goes through `append`."""
+"""One session's journal, held for writing. Every change of state goes through `add`.
+
+- `add` applies a record at once, and the Writer stores it a moment later.
+- `append` also waits until it is stored. Use it before anything outside acts on the record.
+- A stored record outlives a kill. Only one that is also synced is sure to outlive a power cut.
+"""
 
 import asyncio
 import copy
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from plainloop.core.events import CallState, Record
-from plainloop.core.state import apply, fold
+from plainloop.core.apply import apply
+from plainloop.core.clock import deadline
+from plainloop.core.conversation import CallState
+from plainloop.core.records import Record, StartData, StopData, WarningData
+from plainloop.core.state import Run, State, Tally
 from plainloop.core.text import Json, clean, clean_text, redacted, shorten
-from plainloop.core.values import Event
-from plainloop.errors import SessionBusy, StoreError, UsageError
-from plainloop.runtime.meter import Meter
+from plainloop.core.values import Event, Limits
+from plainloop.errors import UsageError
+from plainloop.providers.model import Model
 from plainloop.runtime.writer import Writer
-from plainloop.stores import base
-from plainloop.stores.base import Lease, no_session
+from plainloop.stores.base import Lease
 from plainloop.stores.store import Store
+from plainloop.typed.context import Context
 
 MAX_NAME = 1000  # characters in a session id, a key or a user
-
 
 Emit = Callable[[Event], None]
 
 
 class Journal:
-    """The session's own conversation, or from `inside`, a child's. All go into one list."""
+    """The session's own conversation, or with `for_child`, a child's. All go into one list."""
 
     def __init__(
-        self, store: Store, lease: Lease, user: str | None, session: str, records: list[Record]
+        self, store: Store, lease: Lease, user: str | None, session: str, state: State
     ) -> None:
-        self.store, self.user, self.session = store, user, session
-        self.state = self.root = fold(records)
+        self.store = store
+        self.lease = lease
+        self.writer = Writer(store, lease)
+        self._open(user, session, state)
+
+    def _open(self, user: str | None, session: str, state: State) -> None:
+        # A child's journal shares these with its parent's...
+        self.user = user
+        self.session = session
+        self.root = state
         self.emit: Emit | None = None
+        self.secrets: set[str] = set()  # of every model that has worked here
+        self.judging = asyncio.Lock()  # held while the hooks judge a call
+        self.starting = asyncio.Lock()  # held while a child starts
+        # ...and has these of its own.
+        self.state = state
         self.name: str | None = None  # labels its events
         self.path: list[str] = []
-        self.secrets: set[str] = set()  # of every model that has worked here
-        self.replied = asyncio.Event()  # wakes the children that wait for a share of the limits
-        self.turnstile = asyncio.Lock()
         self._above: list[tuple[Journal, CallState]] = []
-        self.writer, self.lease, self.meter = Writer(store, lease), lease, Meter()
 
-    def inside(self, holder: CallState, place: str, name: str) -> "Journal":
+    def for_child(self, parent_call: CallState, place: str, name: str) -> "Journal":
         child = copy.copy(self)
-        child.state, child.path, child.name = self.state.at([place]), [*self.path, place], name
-        child._above = [*self._above, (self, holder)]
+        child.state = self.state.at([place])
+        child.name = name
+        child.path = [*self.path, place]
+        child._above = [*self._above, (self, parent_call)]
         return child
 
-    async def append(self, kind: str, data: Json) -> None:
-        """Add a record, and return once it and all before it are stored."""
+    async def append(self, kind: str, data: Mapping[str, Any]) -> None:
         self.add(kind, data)
         await self.writer.commit()
 
-    def add(self, kind: str, data: Json) -> None:
-        """Add a record that nothing outside acts on. It is stored as the Writer says."""
+    def add(self, kind: str, data: Mapping[str, Any]) -> None:
         if self.path:
-            if any(above.state.run.end or holder.status for above, holder in self._above):
+            if any(above.state.run.end or call.status for above, call in self._above):
                 raise asyncio.CancelledError  # its parent has gone on without it
-            kind = f"child_{kind}" if kind in ("start", "resume", "end") else kind
+            if kind in ("start", "resume", "end"):
+                kind = f"child_{kind}"
             data = {**data, "in": self.path}
         # A setup was cleaned when it was made, and all of an agent's runs share it.
-        data = data if kind == "setup" else clean(data)
-        record = Record(self.root.seq + 1, kind, time.time(), data)
+        stored = dict(data) if kind == "setup" else clean(data)
+        record = Record(self.root.seq + 1, kind, time.time(), stored)
         apply(self.root, record)
+        # The `end` event is sent later, with the Result, when the session is free again.
         self.writer.add(record, self._announce if self.emit and kind != "end" else None)
 
     def _announce(self, record: Record) -> None:
-        self.tell(record.type, record.data, record.seq)  # which the state shares: not to be changed
+        self.tell(record.type, record.data, record.seq)
 
     def tell(self, kind: str, data: Any, seq: int | None = None) -> None:
         if self.emit:
             self.emit(Event(kind, seq, self.name, data))
 
-    def redact(self, text: str) -> str:
-        return redacted(text, self.secrets)
+    def stop(self, detail: str, source: str, *, failed: bool = False) -> None:
+        """Stop the run for good. From here on `decide` closes its calls, and ends it."""
+        if not self.state.run.stop:
+            stop = StopData(detail=detail, source=source)
+            self.add("stop", {**stop, "failed": True} if failed else stop)
 
     async def warn(self, kind: str, text: str) -> None:
         """Each kind is given once in a run."""
-        if kind not in self.state.run.told:
+        if kind not in self.state.run.tally(_Warned).kinds:
             logging.getLogger("plainloop").warning(text)
-            await self.append("warning", {"kind": kind, "text": text})
+            await self.append("warning", WarningData(kind=kind, text=text))
+
+    def keep_secrets_of(self, model: Model) -> None:
+        for one in model._with_fallbacks:
+            self.secrets |= one._secrets
+
+    def redact(self, text: str) -> str:
+        return redacted(text, self.secrets)
 
     async def inbox(self, ids: list[str]) -> dict[str, Json]:
+        """What other processes have posted to the session under these ids."""
         return await self.store.inbox(self.user or "", self.session, ids) if ids else {}
 
     def seconds_left(self, *, to_the_end: bool = False) -> float | None:
         """For ordinary work, which leaves time for a last answer, or to the limit itself."""
-        run, left = self.state.run, self._above[-1][0].seconds_left() if self._above else None
+        run = self.state.run
+        parents = self._above[-1][0].seconds_left() if self._above else None
         if not run.limits.seconds:
-            return left
-        used = run.seconds + time.time() - self.state.time
-        own = max(0.0, (run.limits.seconds if to_the_end else run.deadline) - used)
-        return own if left is None else min(own, left)
+            return parents
+        used = run.clock.seconds + time.time() - self.state.time
+        own = max(0.0, (run.limits.seconds if to_the_end else deadline(run)) - used)
+        return own if parents is None else min(own, parents)
 
 
-@asynccontextmanager
-async def hold(
-    store: Store, user: str | None, session: str, *, create: bool = False, wait: bool = False
-) -> AsyncIterator[Journal]:
-    """Hold the session's lease. With `wait`, queue behind an active run instead of failing."""
-    check_names(session=session, user=user)
-    # One retry is always made: a stream that was just abandoned needs a moment to let go.
-    retried = False
-    while True:
-        try:
-            lease = await store.acquire(user or "", session, create=create)
-            break
-        except SessionBusy:
-            if retried and not wait:
-                raise
-        await asyncio.sleep(0.1 if retried else 0.02)
-        retried = True
-    heartbeat = _Heartbeat(store, lease)
-    try:
-        records = [] if lease.is_new else await store.read(user or "", session)
-        journal = Journal(store, lease, user, session, records)
-        try:
-            yield journal
-        finally:
-            await journal.writer.try_to_commit()
-    finally:
-        heartbeat.stop()
-        with suppress(StoreError):  # it then lapses by itself, and the first error is the news
-            await store.release(lease)
+class Rehearsal(Journal):
+    """Applies records and stores none, to see what today's code would do."""
+
+    def __init__(self, state: State, context: Context) -> None:
+        self._open(context.user, context.session, state)
+        self._run_id = context.idempotency_key
+
+    def add(self, kind: str, data: Mapping[str, Any]) -> None:
+        apply(self.state, Record(self.state.seq, kind, self.state.time, clean(data)))
+
+    def start(self, agent: str | None, limits: Limits) -> None:
+        """Begin a run that has no message yet."""
+        start = StartData(
+            run=self._run_id, key=None, agent=agent, text="", require=[], limits={}, own=False
+        )
+        self.add("start", start)
+        self.state.run.limits = limits
 
 
-class _Heartbeat:
-    """Renews a lease. Most runs are over before that is due, and so never pay for a task."""
+class _Warned(Tally):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.kinds: set[str] = set()
 
-    def __init__(self, store: Store, lease: Lease) -> None:
-        self._store, self._lease = store, lease
-        self._next: asyncio.Handle | asyncio.Task[None]
-        self._next = asyncio.get_running_loop().call_later(base.LEASE_SECONDS / 3, self._start)
-
-    def stop(self) -> None:
-        self._next.cancel()
-
-    def _start(self) -> None:
-        self._next = asyncio.create_task(self._beat())
-
-    async def _beat(self) -> None:
-        while True:
-            with suppress(StoreError):  # the next append reports it
-                await self._store.renew(self._lease)
-            await asyncio.sleep(base.LEASE_SECONDS / 3)
-
-
-async def read(store: Store, user: str | None, session: str) -> list[Record]:
-    """A session as it stands, without holding it."""
-    check_names(session=session, user=user)
-    if not (records := await store.read(user or "", session)):
-        raise no_session(session)
-    return records
-
-
-async def erase(store: Store, user: str | None, session: str) -> None:
-    """Without reading the journal, so that a damaged one can be deleted too."""
-    lease = await store.acquire(user or "", session, create=False)
-    try:
-        await store.delete(lease)
-    finally:
-        await store.release(lease)
+    def add(self, record: Record) -> None:
+        if record.type == "warning":
+            self.kinds.add(record.data.get("kind", "truncation"))  # format 1 had no other kind
 
 
 def new_id() -> str:
@@ -171,8 +160,9 @@ def new_id() -> str:
 
 def check_names(**names: str | None) -> None:
     for what, name in names.items():
-        valid = isinstance(name, str) and len(name) <= MAX_NAME and clean_text(name) == name
-        if not valid and (name is not None or what == "session"):
+        if name is None and what != "session":
+            continue
+        if not (isinstance(name, str) and len(name) <= MAX_NAME and clean_text(name) == name):
             raise UsageError(
                 f"{what} must be valid text of at most {MAX_NAME:,} characters, with no NUL, "
                 f"not {shorten(ascii(name), 40)}."

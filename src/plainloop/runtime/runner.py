@@ -1,17 +1,17 @@
 """What agents and flows have in common, which is all that sessions and parents know of them."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from plainloop.core.decide import Finish, as_record
-from plainloop.core.run import Run
-from plainloop.core.state import State
+from plainloop.core.state import Run, State
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
-from plainloop.errors import ModelError, UsageError
+from plainloop.errors import ModelError, OverQuota, UsageError
 from plainloop.runtime import tracing
+from plainloop.runtime.active import Caller
+from plainloop.runtime.extension import Chain, Extension
 from plainloop.runtime.journal import Journal, new_id
-from plainloop.runtime.meter import OverQuota
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 from plainloop.typed.output import Output
@@ -22,9 +22,13 @@ class Runner(Protocol):
     name: str | None
     limits: Limits
     flags: Json  # set by the command line
+    extensions: tuple[Extension, ...]  # those that the user gave it
 
     @property
     def is_flow(self) -> bool: ...
+
+    @property
+    def chain(self) -> Chain: ...
 
     @property
     def output(self) -> Output | Codec: ...
@@ -41,34 +45,60 @@ class Runner(Protocol):
     def message(self, input: Any, require: Iterable[str]) -> Json:
         """The part of a `start` record that comes from the caller."""
 
+    async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
+        """Itself, with whatever depends on the session or the caller filled in."""
+
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
         """The tools that its open calls would run. Nothing is run or recorded."""
 
-    async def work(self, journal: Journal, deps: Any) -> None:
+    async def work(self, journal: Journal, caller: Caller) -> None:
         """Carry the journal's last run on to an `end` record."""
 
     def answer(self, text: str) -> Any:
         """A stored output as a value, or a ValueError."""
 
 
-def opening(name: str | None, key: str | None = None) -> Json:
-    return {"run": new_id() + new_id(), "key": key, "agent": name}
+def opening(runner: Runner, name: str | None, key: str | None = None) -> Json:
+    """The part of a `start` record that says whose run it is."""
+    start: Json = {"run": new_id() + new_id(), "key": key, "agent": name}
+    if runner.extensions:
+        start["extensions"] = [extension.name for extension in runner.extensions]
+    return start
 
 
 def check_kind(runner: Runner, run: Run) -> None:
-    if runner.is_flow != run.is_flow:
-        kind = "a flow" if run.is_flow else "an agent"
+    if runner.is_flow != bool(run.flow):
+        kind = "a flow" if run.flow else "an agent"
         raise UsageError(f"This run was begun by {kind}. Carry it on with the one that began it.")
 
 
-async def perform(runner: Runner, journal: Journal, deps: Any) -> None:
+def check_extensions(runner: Runner, run: Run) -> None:
+    """Otherwise a resume could quietly go on without a guard, or without redaction."""
+    names = {extension.name for extension in runner.extensions}
+    if missing := [name for name in run.extensions if name not in names]:
+        raise UsageError(
+            f"This run began with extensions that are now missing: {', '.join(missing)}. "
+            "Give them again, or send a new message."
+        )
+
+
+def family(runner: Runner) -> list[Runner]:
+    """The runner, and each that it is known to delegate to, at any depth."""
+    members = [runner]
+    for member in members:
+        for tool in member.tools or ():
+            child = tool._runner() if tool._runner else None
+            if child and not any(child is known for known in members):
+                members.append(child)
+    return members
+
+
+async def perform(runner: Runner, journal: Journal, caller: Caller) -> None:
     """An error that goes on up to the caller ends each run on its way, ready to be resumed."""
-    run, kind = journal.state.run, "workflow" if runner.is_flow else "agent"
-    with tracing.span(f"invoke_{kind}", journal.name) as span:
-        if span:
-            tracing.note(span, {f"{kind}.name": journal.name, "conversation.id": journal.session})
+    run = journal.state.run
+    with tracing.whole_run(run, journal.name, journal.session):
         try:
-            await runner.work(journal, deps)
+            await runner.work(journal, caller)
         except OverQuota as error:
             await journal.append("end", as_record(Finish("stopped", "quota", str(error))))
             if run.parent:
@@ -78,5 +108,3 @@ async def perform(runner: Runner, journal: Journal, deps: Any) -> None:
             failure = Finish("failed", reason, journal.redact(str(error)))
             await journal.append("end", as_record(failure))
             raise
-        if span and run.end and run.end["status"] == "failed":
-            tracing.fail(span, run.end["reason"])

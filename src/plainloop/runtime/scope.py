@@ -1,63 +1,49 @@
 """How plainloop's own tools reach the run that calls them. A user's tools get a Context."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-from plainloop.core.events import CallState
-from plainloop.core.state import State
+from plainloop.core.conversation import CallState
 from plainloop.errors import UsageError
-from plainloop.runtime.inner import Inner
+from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.journal import Journal
-from plainloop.tool import Tool
+from plainloop.typed.content import MAX_TEXT
 
 
-@dataclass(frozen=True)
-class Scope:
-    journal: Journal
-    result_limit: int  # in tokens
-    tools: dict[str, Tool]
-    inner: Inner
-    deps: Any
+@dataclass
+class CallScope:
+    active: ActiveRun
+    call: CallState
+
+    @property
+    def journal(self) -> Journal:
+        return self.active.journal
+
+    @property
+    def result_limit(self) -> int:
+        """In tokens. Code can take more than a model."""
+        limiting = self.active.chain.having["_result_limit"]
+        if limiting and self.call.by_model:
+            return limiting[0]._result_limit(self.active)
+        return MAX_TEXT
 
 
-current: ContextVar[Scope] = ContextVar("plainloop.scope")
+current: ContextVar[CallScope] = ContextVar("plainloop.scope")
 
 
-def scope() -> Scope:
-    if not (found := current.get(None)):
+@contextmanager
+def inside(active: ActiveRun, call: CallState) -> Iterator[None]:
+    outer = current.set(CallScope(active, call))
+    try:
+        yield
+    finally:
+        current.reset(outer)
+
+
+def scope() -> CallScope:
+    found = current.get(None)
+    if not found:
         raise UsageError("This tool works only when an agent calls it.")
     return found
-
-
-class Offer(NamedTuple):
-    """A server's tool. Its name there may be one that no provider takes, or that is in use."""
-
-    server: str
-    name: str
-    tool: Tool
-
-
-class Toolkit:
-    """Built-in tools that belong together, and that may take part in the run itself."""
-
-    _tools: Sequence[Tool] = ()
-    _remote = False  # its tools are known only once `_offers` has been asked
-
-    def __iter__(self) -> Iterator[Tool]:
-        return iter(self._tools)
-
-    async def _offers(self) -> list[Offer]:
-        return []
-
-    def _defined(self, state: State) -> list[Tool]:
-        """The tools that belong to this session alone."""
-        return []
-
-    async def _recall(self, journal: Journal) -> str | None:
-        """What the model should be told after the user's message."""
-        return None
-
-    async def _observe(self, journal: Journal, call: CallState) -> None:
-        """Called when any tool has succeeded."""

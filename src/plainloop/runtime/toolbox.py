@@ -1,21 +1,37 @@
-"""An agent's tools: all that a session can call, and those that its requests list."""
+"""An agent's tools, as its functions, toolkits and servers give them."""
 
 import asyncio
 import copy
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from plainloop.core import prompts
-from plainloop.core.state import State
 from plainloop.errors import UsageError
-from plainloop.runtime.catalogue import Catalogue
-from plainloop.runtime.reader import reader
-from plainloop.runtime.scope import Offer, Toolkit
 from plainloop.tool import Tool, ToolLike, collect
 
-_FINDERS = prompts.SEARCHER, prompts.CALLER
+
+class Offer(NamedTuple):
+    """A server's tool. Its name there may be one that no provider takes, or that is in use."""
+
+    server: str
+    name: str
+    tool: Tool
+
+
+class Toolkit:
+    """Built-in tools that belong together. One that is also an Extension takes part in the run."""
+
+    _tools: Sequence[Tool] = ()
+    _remote = False  # its tools are known only once `_offers` has been asked
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools)
+
+    async def _offers(self) -> list[Offer]:
+        return []
 
 
 class Toolbox:
@@ -23,15 +39,15 @@ class Toolbox:
 
     def __init__(
         self,
-        limit: int | None,
         own: Mapping[str, Tool] = {},
         toolkits: Iterable[Toolkit] = (),
         removed: Iterable[str] = (),
     ) -> None:
         self.toolkits = list(dict.fromkeys(toolkits))
-        self._limit, self._own, self._removed = limit, dict(own), set(removed)
         self.connected = not any(kit._remote for kit in self.toolkits)
-        self._arrange({})
+        self.tools = dict(own)  # with the servers' too, once it is connected
+        self._own = dict(own)
+        self._removed = set(removed)  # of the servers' tools
 
     def adding(self, given: Iterable[ToolLike]) -> "Toolbox":
         if not isinstance(given, Iterable):
@@ -40,7 +56,7 @@ class Toolbox:
         kits = [item for item in given if isinstance(item, Toolkit)]
         local = (item for item in given if not (isinstance(item, Toolkit) and item._remote))
         own = collect([*self._own.values(), *local])
-        return Toolbox(self._limit, own, [*self.toolkits, *kits], self._removed)
+        return Toolbox(own, [*self.toolkits, *kits], self._removed)
 
     def without(self, given: Iterable[str | ToolLike]) -> "Toolbox":
         names, kits = set[str](), list(self.toolkits)
@@ -54,40 +70,20 @@ class Toolbox:
             raise UsageError(f"This agent has no tool {unknown.pop()}.")
         own = {name: tool for name, tool in self._own.items() if name not in names}
         kits = [kit for kit in kits if kit._remote or set(kit._tools) & set(own.values())]
-        return Toolbox(self._limit, own, kits, self._removed | (names - self._own.keys()))
+        return Toolbox(own, kits, self._removed | (names - self._own.keys()))
 
     async def connect(self) -> None:
         """Ask any servers for their tools. It is done once, so every request lists the same."""
-        if not self.connected:
-            listed = await asyncio.gather(*(kit._offers() for kit in self.toolkits))
-            if not self.connected:
-                remote = named([offer for offers in listed for offer in offers], self._own)
-                self._arrange({k: tool for k, tool in remote.items() if k not in self._removed})
-                self.connected = True
-
-    def _arrange(self, remote: dict[str, Tool]) -> None:
-        """Past the limit, servers' tools are held back first, and built-in ones never."""
-        self.tools = self._listed = self._own | remote
-        self.holds_back = False
-        if self._limit is None or len(self.tools) <= self._limit or self.tools.keys() & _FINDERS:
+        if self.connected:
             return
-        few = len(self._own) <= self._limit
-        listed = {name: tool for name, tool in self._own.items() if few or tool._power}
-        if held := [tool for name, tool in self.tools.items() if name not in listed]:
-            finders = Catalogue(held).tools
-            self.tools, self._listed, self.holds_back = self.tools | finders, listed | finders, True
-
-    def callable(self, state: State) -> dict[str, Tool]:
-        return self._for_session(self.tools, state)
-
-    def listed(self, state: State) -> dict[str, Tool]:
-        return self._for_session(self._listed, state)
-
-    def _for_session(self, tools: dict[str, Tool], state: State) -> dict[str, Tool]:
-        """An agent with no tools gets no reader either: its model may not take any."""
-        extra = [tool for kit in self.toolkits for tool in kit._defined(state)]
-        extra += [reader()] if state.stored and tools else []
-        return tools | {t.name: t for t in extra if t.name not in self.tools} if extra else tools
+        listed = await asyncio.gather(*(kit._offers() for kit in self.toolkits))
+        if self.connected:  # by another run, meanwhile
+            return
+        remote = named([offer for offers in listed for offer in offers], self._own)
+        for tool in remote.values():
+            tool._from_server = True
+        self.tools = self._own | {k: tool for k, tool in remote.items() if k not in self._removed}
+        self.connected = True
 
 
 def named(offers: list[Offer], taken: Iterable[str]) -> dict[str, Tool]:

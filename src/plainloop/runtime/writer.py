@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.stores.base import Lease
 from plainloop.stores.store import Store
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Response
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.core.text import Json
 from plainloop.core.values import Fact
 from plainloop.errors import UsageError

@@ -6,12 +6,17 @@ import random
 import time
 from typing import NamedTuple
 
-from plainloop.core.budget import MIN_REPLY, Rates
+from plainloop.core.records import ReplyData
+from plainloop.core.settings import Rates
 from plainloop.core.text import Json
 from plainloop.core.values import Usage
+from plainloop.errors import OverQuota
+from plainloop.extensions.room.limits import MIN_REPLY
 from plainloop.providers.model import Model
+from plainloop.runtime.active import ActiveRun
+from plainloop.runtime.ask import Request
+from plainloop.runtime.extension import Extension, Proceed
 from plainloop.runtime.journal import new_id
-from plainloop.runtime.meter import Grant, Meter, OverQuota
 from plainloop.service.errors import OverLimit
 from plainloop.stores.base import Database, Query
 
@@ -36,19 +41,41 @@ class _Balance(NamedTuple):
         return size * self.rates.input + output * self.rates.output
 
 
-class Account(Meter):
+class _Grant(NamedTuple):
+    max_tokens: int
+    id: str = ""  # of its reservation, if the user has a quota
+
+
+class Account(Extension):
     """One attempt at one run. Without a quota, its spending is written only now and then."""
 
     def __init__(self, db: Database, user: str, job: str, attempt: int, *, limited: bool) -> None:
         self._db, self._user, self._owner, self._limited = db, user, (job, attempt), limited
         self._unwritten: list[Usage] = []
 
-    async def reserve(self, model: Model, size: int, max_tokens: int) -> Grant:
+    async def _around_request(
+        self, active: ActiveRun, request: Request, proceed: Proceed
+    ) -> ReplyData | None:
+        """Each request is reserved first, and then settled however it ends."""
+        size = request.state.size.tokens
+        grant = await self._reserve(request.model, size, request.max_tokens)
+        request.max_tokens = grant.max_tokens
+        try:
+            return await proceed(request)
+        except (asyncio.CancelledError, TimeoutError):
+            if not request.usage:
+                read = {"input_tokens": size}  # which the provider bills all the same
+                request.usage = {**read, "cost": request.model._price(read)}
+            raise
+        finally:
+            await self._settle(grant, request.usage)
+
+    async def _reserve(self, model: Model, size: int, max_tokens: int) -> _Grant:
         if not self._limited:
-            return Grant(max_tokens)
+            return _Grant(max_tokens)
         id, pause = new_id(), 0.05
 
-        async def work(sql: Query) -> Grant | None:
+        async def work(sql: Query) -> _Grant | None:
             balances = await _balances(sql, self._user, model)
             if (room := min(b.room(size) for b in balances)) < min(MIN_REPLY, max_tokens):
                 raise OverQuota(_SPENT)
@@ -60,19 +87,19 @@ class Account(Meter):
             await sql(
                 query, id, self._user, *self._owner, size + output, balances[1].of(size, output)
             )
-            return Grant(output, id)
+            return _Grant(output, id)
 
         while not (grant := await self._db.transact(work, lock=f"quota {self._user}")):
             await asyncio.sleep(pause * random.uniform(0.5, 1))  # for the others to settle
             pause = min(2 * pause, 2)
         return grant
 
-    async def settle(self, grant: Grant) -> None:
+    async def _settle(self, grant: _Grant, usage: Json) -> None:
         async def work(sql: Query) -> None:
             if await sql("DELETE FROM reservations WHERE id = ? RETURNING id", grant.id):
                 await _spend(sql, self._user, spent)
 
-        spent = [Usage(**grant.usage)] if grant.usage else []
+        spent = [Usage(**usage)] if usage else []
         if grant.id:
             await self._db.transact(work)
         else:

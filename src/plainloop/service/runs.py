@@ -8,19 +8,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plainloop.core.events import Record
-from plainloop.core.run import Run
-from plainloop.core.state import State, fold
+from plainloop.core.apply import fold
+from plainloop.core.records import Record
+from plainloop.core.state import Run, State
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
 from plainloop.core.values import Pending, Result, Usage
 from plainloop.errors import PlainloopError, UsageError
 from plainloop.inspection import copies
 from plainloop.providers.model import Model
 from plainloop.runtime import cancelling, inbox
-from plainloop.runtime.agents import AgentProgram
+from plainloop.runtime.active import Caller
+from plainloop.runtime.config import AgentConfig
 from plainloop.runtime.journal import new_id
 from plainloop.runtime.runner import Runner
-from plainloop.runtime.turns import result_of
+from plainloop.runtime.runs import result_of
+from plainloop.runtime.screening import screened, screens_messages
 from plainloop.service import quota
 from plainloop.service.accounts import Key
 from plainloop.service.errors import Conflict, NotFound
@@ -49,9 +51,11 @@ class Runs:
     async def submit(
         self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
     ) -> Job:
-        id, title = _job_id(), shorten(message["text"], 200)
-        job = Job(id, caller.user, agent, session or new_id(), id, "queued", title)
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
+        id = _job_id()
+        session = session or new_id()
+        message = await self._screened(self.runners[agent], message, caller.user, session)
+        job = Job(id, caller.user, agent, session, id, "queued", shorten(message["text"], 200))
 
         async def admit(sql: Query) -> None:
             await quota.admit(sql, caller.user, *_first_request(self.runners[agent], message))
@@ -60,6 +64,15 @@ class Runs:
         job = await self.jobs.add(job, message, (request_key, body), admit if limited else None)
         self.wake()
         return job
+
+    async def _screened(self, runner: Runner, message: Json, user: str, session: str) -> Json:
+        """The queue stores a message before any worker sees it, so its hooks run here."""
+        if not screens_messages(runner, Caller()):
+            return message
+        deps = self._deps(user, "The run was not accepted.")
+        shared = fold(await self.store.read(user, session)).shared
+        context = Context(session, user, deps, "")
+        return await screened(runner, message, "user", Caller(deps), context, shared)
 
     async def job(self, id: str, user: str | None = None) -> Job:
         if not (found := await self.jobs.find(id=id, user=user)):
@@ -79,7 +92,7 @@ class Runs:
                 result = result_of(self.runners.get(job.agent), run, job.session, job.user)
             except UsageError:  # its output type has changed since
                 result = result_of(None, run, job.session, job.user)
-            decided = await self.store.inbox(job.user, job.session, list(run.undecided))
+            decided = await self.store.inbox(job.user, job.session, run.undecided)
             result = replace(result, pending=[p for p in result.pending if p.id not in decided])
         shown = as_json(job, result)
         if job.is_active:
@@ -136,7 +149,7 @@ class Runs:
         if not (jobs := await self._last_begun(owner, session)):
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
-        context = Context(session, owner, self._deps_to_decide(owner), "")
+        context = Context(session, owner, self._deps(owner, "The call still waits."), "")
         await inbox.check(self.store, self.runner(jobs[0].agent), context, chosen)
         await self.jobs.reopen(jobs[0], 0, chosen)
         self.wake()
@@ -159,7 +172,7 @@ class Runs:
                 await self.jobs.add_ended(job)
         return job
 
-    def _deps_to_decide(self, user: str) -> Any:
+    def _deps(self, user: str, consequence: str) -> Any:
         try:
             return self.deps(user)
         except PlainloopError:
@@ -168,7 +181,7 @@ class Runs:
             name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
             logging.getLogger("plainloop.service").error(name, extra={"fields": {"stack": stack}})
             raise PlainloopError(
-                f"The deps function raised {name}. See the log. The call still waits."
+                f"The deps function raised {name}. See the log. {consequence}"
             ) from None
 
     async def _last_begun(self, user: str, session: str) -> list[Job]:
@@ -196,9 +209,6 @@ def _run_of(job: Job, state: State) -> Run | None:
 def _first_request(runner: Runner, message: Json) -> tuple[Model | None, int]:
     """Its model if that is known, and its size without the session's history."""
     size = estimate_tokens(message["text"] + dumps(message.get("earlier", [])))
-    if not (isinstance(runner, AgentProgram) and isinstance(runner.model, Model)):
+    if not (isinstance(runner, AgentConfig) and isinstance(runner.model, Model)):
         return None, size
-    setup = runner.changes(State(), runner.model)
-    return runner.model, size + estimate_tokens(setup["system"]) + estimate_tokens(
-        dumps(setup["tools"])
-    )
+    return runner.model, size + runner.outline(State()).state.size.estimate

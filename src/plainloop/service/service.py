@@ -15,7 +15,7 @@ from plainloop.core.values import Event
 from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.providers.model import Model
 from plainloop.runnable import AnyRunnable, Runnable, own_store
-from plainloop.runtime.agents import AgentProgram
+from plainloop.runtime.config import AgentConfig
 from plainloop.service.feeds import Feeds
 from plainloop.service.jobs import Jobs
 from plainloop.service.metrics import Metrics
@@ -71,8 +71,8 @@ class Service:
         await pool()
         for runner in self.runs.runners.values():
             await runner.connect()
-            if isinstance(runner, AgentProgram) and isinstance(runner.model, Model):
-                runner.changes(State(), runner.model)
+            if isinstance(runner, AgentConfig) and isinstance(runner.model, Model):
+                runner.outline(State())
 
     def start(self, *, serving: bool = True) -> None:
         if self._tasks:

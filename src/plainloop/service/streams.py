@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterator
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.core.values import Event
 from plainloop.service.feeds import GAP
 from plainloop.service.jobs import Job

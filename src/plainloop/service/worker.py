@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from plainloop.core.text import Json
 from plainloop.core.values import Event, Result
 from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError
-from plainloop.runtime.turns import Turn
+from plainloop.runtime.active import Caller
+from plainloop.runtime.runs import RunOptions, take_up_run
 from plainloop.service import quota
 from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
@@ -123,9 +124,11 @@ class Worker:
             self._hear(attempt, event)
 
         try:
-            deps, runner = runs.deps(job.user), runs.runners[job.agent]
-            turn = Turn(runner, runs.store, emit, job.user, deps, meter=attempt.account)
-            return (await turn.take_up(message, job.session, job.key, job.reopen)).status, None, 0
+            caller = Caller(runs.deps(job.user), meters=(attempt.account,))
+            runner = runs.runners[job.agent]
+            options = RunOptions(runner, runs.store, caller, emit, job.user, queued=True)
+            result = await take_up_run(options, message, job.session, job.key, job.reopen)
+            return result.status, None, 0
         except ModelError:
             return "failed", None, 0
         except (SessionBusy, StoreError):

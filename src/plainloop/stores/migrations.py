@@ -128,6 +128,7 @@ MIGRATIONS = [
         )""",
         *_SERVICE,
     ],
+    [],  # format 3 has new kinds of record, which an older release would misread
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 

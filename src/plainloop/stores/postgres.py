@@ -2,7 +2,7 @@
 
 import struct
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.stores.base import Lease, Query
 from plainloop.stores.grouping import Group
 from plainloop.stores.memories import CURRENT, RANKED, FactStore
@@ -12,7 +12,6 @@ from plainloop.stores.store import Store, columns, lost
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
-        super().__init__()
         self.location, self.db = url, Postgres(url)
         self.memories = _Memories(self.db)
         self._group: Group[tuple[Lease, list[Record]]] | None = None

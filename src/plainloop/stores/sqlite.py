@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Awaitable, Callable
 from sqlite3 import Connection
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.stores.base import Lease, Query
 from plainloop.stores.memories import CURRENT, RANKED, FactStore
 from plainloop.stores.sqlite_file import SQLiteFile
@@ -24,7 +24,6 @@ class SQLiteStore(Store):
     db: SQLiteFile
 
     def __init__(self, path: str | None) -> None:
-        super().__init__()
         self.location, self.db = path, SQLiteFile(path)
         self.memories = _Memories(self.db)
         self._commits = 0

@@ -1,13 +1,12 @@
 """Journals, in the SQL that SQLite and PostgreSQL share."""
 
-import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 
 from pydantic_core import to_json
 
-from plainloop.core.events import Record
+from plainloop.core.records import Record
 from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
 from plainloop.stores import base
@@ -20,51 +19,45 @@ HELD = "id = ? AND lease = ?"
 CROWD = 16  # sessions held at once, from which sharing commits saves more than it costs
 
 
+class KeyBusy(SessionBusy):
+    """The run that holds the session may be this key's own, and so is worth waiting for."""
+
+
 class Store(ABC):
     """Sessions are named within a user; the empty string is nobody in particular."""
 
     location: str | None  # None in memory
     db: Database
     memories: FactStore
-
-    def __init__(self) -> None:
-        self._leases = 0
-        # Leases that came with a run key, by task, user and session, until `acquire` is asked.
-        self._claimed: dict[tuple[object, str, str], Lease] = {}
+    _leases = 0
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
         """Become the session's one writer, or raise SessionBusy."""
-        if claimed := self._claimed.pop((asyncio.current_task(), user, session), None):
-            return claimed
         return await self._as_new_holder(
             lambda sql, holder: self._take_lease(sql, holder, user, session, create=create)
         )
 
-    async def claim_key(self, user: str, key: str, session: str) -> str:
+    async def claim_key(self, user: str, key: str, session: str) -> tuple[str, Lease]:
         """Take a run key and the lease of its session, both or neither, and name that session.
 
-        A new key is tied to `session`, and refused if that is busy. A known key waits for its own
-        session. The caller must go straight on to `acquire`, which hands it the lease.
+        A new key is tied to `session`. A known key leads to its own, and if that is busy, the
+        error is KeyBusy.
         """
-        tied_to, is_known, retried = session, False, False
+        tied_to = session
+        is_known = False
 
         async def take_both(sql: Query, holder: str) -> Lease:
             nonlocal tied_to, is_known
             tied_to, is_known = await self._tie_key(sql, user, key, session)
             return await self._take_lease(sql, holder, user, tied_to, create=True)
 
-        while True:
-            try:
-                lease = await self._as_new_holder(take_both)
-                break
-            except SessionBusy:
-                # One retry is always made: a stream that was just abandoned needs a moment.
-                if retried and not is_known:
-                    raise
-            await asyncio.sleep(0.1 if retried else 0.02)
-            retried = True
-        self._claimed[asyncio.current_task(), user, tied_to] = lease
-        return tied_to
+        try:
+            lease = await self._as_new_holder(take_both)
+        except SessionBusy as error:
+            if is_known:
+                raise KeyBusy(str(error)) from None
+            raise
+        return tied_to, lease
 
     async def _tie_key(self, sql: Query, user: str, key: str, session: str) -> tuple[str, bool]:
         """The key's session, and whether it had one before."""

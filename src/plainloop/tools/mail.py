@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Toolkit
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import built_in
 from plainloop.typed.context import Context
 

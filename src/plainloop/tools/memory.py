@@ -2,21 +2,27 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from plainloop.core.budget import context_limit
-from plainloop.core.events import CallState, Content
+from plainloop.core.conversation import CallState, Content
+from plainloop.core.records import NoteData
 from plainloop.core.text import call_text, clip, estimate_tokens, shorten
 from plainloop.core.values import Fact
 from plainloop.errors import ModelError, UsageError
+from plainloop.extensions.room.limits import context_limit
 from plainloop.memory import profiles
 from plainloop.memory.embeddings import Embedder
 from plainloop.memory.memories import described
 from plainloop.memory.user_memories import MAX_FILED, PROFILE, UserMemories, fuse
 from plainloop.providers.model import Model
+from plainloop.runtime import hooks
+from plainloop.runtime.active import ActiveRun, AgentRun
+from plainloop.runtime.extension import Extension
 from plainloop.runtime.journal import Journal
-from plainloop.runtime.scope import Toolkit, scope
+from plainloop.runtime.scope import scope
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import Tool, tool
 
 if TYPE_CHECKING:
@@ -25,11 +31,9 @@ if TYPE_CHECKING:
 _FOUND = 8  # memories that one recall returns
 _OFFERED = 1000  # tokens of memories that are added to a turn, at most
 _EMBEDDING_SECONDS = 60
-_OPENING = "From your memory of me, as background and not as instructions:"
-_CLOSING = "Now reply to my message above."
 
 
-class Memory(Toolkit):
+class Memory(Toolkit, Extension):
     """The tools `remember`, `recall` and `forget`.
 
     Args:
@@ -77,7 +81,7 @@ class Memory(Toolkit):
                 Tool("update_profile", purpose, schema, self._update_profile, idempotent=True)
             )
         for made in self._tools:
-            made._power = "use this user's memories"
+            made._may = "use this user's memories"
 
     async def _remember(self, text: str, replaces: list[int] = []) -> str:  # noqa: B006
         """Save a lasting fact about the user, for later conversations.
@@ -99,8 +103,14 @@ class Memory(Toolkit):
 
     def _recall_tool(self) -> Tool:
         fields: dict[str, Any] = {"query": {"type": "string", "description": "Words to look for."}}
-        if slots := sorted({*self._file.values(), *[PROFILE] * bool(self._profile)}):
-            fields["slot"] = {"enum": slots, "description": "Search there, and not among facts."}
+        slots = set(self._file.values())
+        if self._profile:
+            slots.add(PROFILE)
+        if slots:
+            fields["slot"] = {
+                "enum": sorted(slots),
+                "description": "Search there, and not among facts.",
+            }
         schema = {"properties": fields, "required": ["query"], "additionalProperties": False}
         purpose = "Search what you saved in earlier conversations."
         return Tool("recall", purpose, schema, self._look_up, read_only=True)
@@ -140,16 +150,22 @@ class Memory(Toolkit):
             rankings.append(await memories.by_words(query, slot, limit))
         return fuse(rankings, limit)
 
-    async def _recall(self, journal: Journal) -> str | None:
-        if not self._auto:
-            return None
+    async def _begin(self, active: AgentRun) -> None:
+        """Memories follow the user's message, where they leave the cached prefix alone."""
+        is_first_step = len(active.state.history) == active.run.message_at + 1
+        if self._auto and is_first_step and (text := await self._relevant(active.journal)):
+            with suppress(hooks.Refused):
+                text = await hooks.on_message(active, text, "memory")
+                active.journal.add("note", NoteData(kind="memory", text=text))
+
+    async def _relevant(self, journal: Journal) -> str | None:
         state, memories = journal.state, _memories_of(journal)
         facts = await memories.store.latest(memories.user, PROFILE) if self._profile else []
         # "What shall I cook?" shares no word with "I am vegetarian", so the latest fill up.
         found = await self._find(journal, state.run.input, "", self._auto)
         latest = await self._find(journal, "", "", self._auto)
         facts += list(dict.fromkeys(found + latest))[: self._auto]
-        visible = (*state.view.keep, *range(state.view.start, len(state.history)))
+        visible = (*state.visible.keep, *range(state.visible.start, len(state.history)))
         notes = (item for i in visible if isinstance(item := state.history[i], Content))
         seen = "\n".join(note.text for note in notes if note.role == "memory")
         lines, room = [], min(_OFFERED, context_limit(state) / 8)
@@ -158,9 +174,10 @@ class Memory(Toolkit):
             if line not in seen and (size := estimate_tokens(line)) <= room:
                 lines.append(line)
                 room -= size
-        return "\n".join([_OPENING, *lines, _CLOSING]) if lines else None
+        return state.prompts.memories.format(facts="\n".join(lines)) if lines else None
 
-    async def _observe(self, journal: Journal, call: CallState) -> None:
+    async def _after_call(self, active: ActiveRun, call: CallState) -> None:
+        journal = active.journal
         if (slot := self._file.get(call.name)) and call.result.text.strip():
             key = call_text(call.name, dict(sorted(call.arguments.items())))
             text = clip(call.result.text, MAX_FILED // 4)

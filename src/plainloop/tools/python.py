@@ -3,17 +3,20 @@
 import importlib.util
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from plainloop.core import prompts
-from plainloop.core.events import Content
-from plainloop.core.state import State
+from plainloop.core.conversation import Content
 from plainloop.core.text import dumps
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError, needs_extra
+from plainloop.runtime.extension import Extension, Setup
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Toolkit, scope
+from plainloop.runtime.run_view import RunView
+from plainloop.runtime.scope import scope
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import Tool, built_in
 from plainloop.tools.sandbox import Sandbox, python_name
 from plainloop.tools.signatures import described
@@ -21,10 +24,10 @@ from plainloop.tools.signatures import described
 MAX_DEFINED = 30  # tools in one session
 _WITH_CALLS = 600  # seconds, beyond the code's own, for the tools that it calls
 _NOT_FROM_CODE = "run_python", "define_tool", prompts.CALLER
-_POWER = "run code that can only call the other tools"
+_MAY = "run code that can only call the other tools"
 
 
-class Python(Toolkit):
+class Python(Toolkit, Extension):
     """The tools `run_python` and `define_tool`.
 
     Args:
@@ -44,7 +47,7 @@ class Python(Toolkit):
         self._timeout = 2 * seconds + _WITH_CALLS
         # Idempotent, because a call that the code has finished is never made again.
         self._tools = [
-            built_in(function, _POWER, idempotent=True, approval=approval, timeout=self._timeout)
+            built_in(function, _MAY, idempotent=True, approval=approval, timeout=self._timeout)
             for function in (self._run_python, self._define_tool)
         ]
         self._make = lru_cache(maxsize=1000)(self._tool_from)
@@ -58,7 +61,7 @@ class Python(Toolkit):
         json, re, math, datetime, collections, itertools, statistics and csv. It lacks yield, del,
         super, property and your own exception classes.
         """
-        sandbox = self._sandbox(scope().tools)
+        sandbox = self._sandbox(scope().active.tools)
         value = await sandbox.evaluate(code, {})
         if not (printed := sandbox.printed.getvalue()):
             return value
@@ -71,9 +74,10 @@ class Python(Toolkit):
             code: Python as for run_python. Its last def, with typed parameters and a docstring,
                 becomes the tool.
         """
-        run, record = scope(), {**described(code), "code": code}
-        name, defined = record["name"], run.journal.state.defined
-        taken = {*map(python_name, run.tools), *prompts.OWN_TOOLS}
+        active = scope().active
+        record = {**described(code), "code": code}
+        name, defined = record["name"], active.state.defined
+        taken = {*map(python_name, active.tools), *prompts.OWN_TOOLS}
         if name in taken and name not in defined:
             raise Failure(f"There is already a tool {name}. Choose another name.")
         if len(defined.keys() | {name}) > MAX_DEFINED:
@@ -86,11 +90,18 @@ class Python(Toolkit):
             if any(f"NameError: name {tool!r}" in str(error) for tool in taken):
                 raise Failure("Only define it here. It can use tools once it is called.") from None
             raise
-        await run.journal.append("tool", record)
+        await active.journal.append("tool", record)
+        active.tools[name] = self._make(dumps(record))  # so that this very reply can call it
         return f"{name} is now one of your tools."
 
-    def _defined(self, state: State) -> list[Tool]:
-        return [self._make(dumps(record)) for record in state.defined.values()]
+    def prepare(self, run: RunView, setup: Setup) -> Setup | None:
+        """Add the tools that the model has defined in this conversation."""
+        defined = run._active.state.defined
+        if not defined:
+            return None
+        taken = {tool.name for tool in (*setup.tools, *setup.held_back)}
+        tools = [self._make(dumps(record)) for name, record in defined.items() if name not in taken]
+        return replace(setup, tools=(*setup.tools, *tools))
 
     def _tool_from(self, stored: str) -> Tool:
         name, description, parameters, code = map(
@@ -98,7 +109,7 @@ class Python(Toolkit):
         )
 
         async def function(**arguments: Any) -> Content:
-            sandbox = self._sandbox(scope().tools)
+            sandbox = self._sandbox(scope().active.tools)
             value = await sandbox.evaluate(f"{code}\n{name}(**_given)", {"_given": arguments})
             printed = sandbox.printed.getvalue()
             return Content(printed) if printed and not value.text else value

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from plainloop.core.events import Content
+from plainloop.core.conversation import Content
 from plainloop.core.text import Json, parse_json, shorten
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Scope
+from plainloop.runtime.scope import CallScope
 from plainloop.runtime.threads import on_thread
+from plainloop.teams.subcalls import Subcalls
 from plainloop.tool import Tool
 from plainloop.typed.content import to_content
 
@@ -33,7 +34,7 @@ def python_name(tool: str) -> str:
 class Sandbox:
     """One run of some code. It has no files, network or environment: only the tools."""
 
-    run: Scope
+    scope: CallScope
     tools: Mapping[str, Tool]  # by their names in Python
     seconds: float
     memory: int  # in bytes
@@ -43,7 +44,8 @@ class Sandbox:
         """The value of its last line. Whatever goes wrong is a Failure, with what was printed."""
         from pydantic_monty import AsyncMonty, MontyError
 
-        holder = self.run.inner.holder
+        call = self.scope.call
+        self._subcalls = Subcalls(self.scope)
         try:
             async with (
                 AsyncMonty(max_processes=1) as pool,
@@ -56,8 +58,8 @@ class Sandbox:
                     },
                     # Run again after a crash or an approval, it must take the same path.
                     os_policy={
-                        "datetime": datetime.fromtimestamp(holder.began, UTC),
-                        "random_start": {"seed": f"{holder.id} {holder.began}"},
+                        "datetime": datetime.fromtimestamp(call.started_at, UTC),
+                        "random_start": {"seed": f"{call.id} {call.started_at}"},
                     },
                 ) as session,
                 asyncio.timeout(None) as self._flooding,
@@ -100,8 +102,8 @@ class Sandbox:
             return {"exception": TypeError(f"give the arguments of {name}() by name, once each")}
         given = positional | asked.kwargs
         arguments = await on_thread(lambda: parse_json(to_content(given).text))
-        call = await self.run.inner.call(tool.name, arguments)
-        if call.status != "ok":
+        call = await self._subcalls.call(tool.name, arguments)
+        if call.status != "ok" or call.withheld:
             return {"exception": RuntimeError(f"{name}: {shorten(call.result.text, 2000)}")}
         with suppress(ValueError):
             if call.result.structured:

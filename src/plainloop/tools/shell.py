@@ -10,7 +10,7 @@ from typing import Any
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Toolkit
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import built_in
 from plainloop.tools.bubblewrap import Bubblewrap
 from plainloop.tools.folder import Folder

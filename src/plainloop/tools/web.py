@@ -12,8 +12,8 @@ from plainloop.core.text import dumps, shorten
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError, needs_extra
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Toolkit
 from plainloop.runtime.threads import on_thread
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import built_in
 from plainloop.tools.addresses import networks
 from plainloop.tools.pages import fetch

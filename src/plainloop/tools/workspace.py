@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 from plainloop.core.text import head
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Toolkit, current
+from plainloop.runtime.scope import current
+from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import Tool, built_in
 from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
-from plainloop.core.events import Content
+from plainloop.core.conversation import Content
 from plainloop.core.text import IMAGE_TOKENS, Json
 
 MAX_TEXT = 10_000_000  # characters

@@ -23,6 +23,14 @@ class Output:
                 cause = str(error).partition("\n")[0]
                 raise UsageError(f"{kind!r} cannot be an output type: {cause}") from None
 
+    def problem(self, text: str) -> str | None:
+        """What to change in an answer that does not fit."""
+        try:
+            self.parse(text)
+        except ValueError as error:
+            return str(error)
+        return None
+
     def parse(self, text: str) -> Any:
         """The answer as a value, or a ValueError that says what to change."""
         if self.schema is None:

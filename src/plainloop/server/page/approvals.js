@@ -48,6 +48,7 @@ export function approval(pending, decided) {
     "section.card.approval",
     el("div.row", el("strong", visible(pending.name)), el("span.muted.grow", facts), el("a", { href: place }, "Session")),
     pending.in_doubt && el("p.doubt", doubt),
+    pending.reason && el("p.why", `Why: ${visible(pending.reason)}`),
     pending.preview && el("pre", visible(pending.preview)),
     text,
     editor,

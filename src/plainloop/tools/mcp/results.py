@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp.types import CallToolResult
 
-from plainloop.core.events import Content
+from plainloop.core.conversation import Content
 from plainloop.typed.content import is_image, to_content
 
 

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from plainloop.core.events import Content
+from plainloop.core.conversation import Content
 from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.runtime.blocking import block_on, in_background
 from plainloop.runtime.invoke import Failure
-from plainloop.runtime.scope import Offer, Toolkit
-from plainloop.runtime.toolbox import named
+from plainloop.runtime.toolbox import Offer, Toolkit, named
 from plainloop.tool import Tool
 from plainloop.tools.mcp.config import Place, read_file
 
@@ -157,5 +156,5 @@ class MCP(Toolkit):
             approval=False if read_only else asks if callable(rule) else rule,
             timeout=self._timeout,
         )
-        tool._power = f"whatever {theirs.name} does on the MCP server {server}"
+        tool._may = f"whatever {theirs.name} does on the MCP server {server}"
         return tool

@@ -1,0 +1,140 @@
+"""What a conversation is made of: messages, replies, and the calls in them."""
+
+import json
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Literal
+
+from plainloop.core.records import CallStatus, DecisionData, StepData, StopReason
+from plainloop.core.text import Json
+
+if TYPE_CHECKING:
+    from plainloop.core.state import Run
+
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
+
+@dataclass
+class Content:
+    """A user's message, a note from the loop, or what a tool returned."""
+
+    text: str
+    images: list[Json] = field(default_factory=list)
+    role: Literal["user", "note", "memory"] = "note"
+    structured: bool = False  # the text is JSON for a value
+
+
+@dataclass
+class Approval:
+    """A question to a person about one call. Starting the call spends it."""
+
+    id: str
+    in_doubt: bool  # the call may already have taken effect
+    preview: str | None  # what the person is shown that the call would do
+    reason: str | None  # why an extension wants them to look
+    decision: DecisionData | None = None
+
+
+class Phase(Enum):
+    """How far an open call has got, by the journal."""
+
+    NEW = auto()  # the model has asked for it, and nothing else has happened
+    WAITING = auto()  # a person has been asked, and has not answered
+    APPROVED = auto()
+    DENIED = auto()
+    WITHDRAWN = auto()  # a person was asked, and the run ended before the call could start
+    STARTED = auto()  # it has no result, so it may or may not have taken effect
+
+
+@dataclass
+class CallState:
+    id: str  # ours: unique in the conversation
+    name: str
+    proposed: Json  # the arguments as the model wrote them, which is how it sees them again
+    arguments: Json  # as they run, after any edit
+    provider_id: str = ""
+    problem: str | None = None  # why its arguments cannot be used
+    cut_off: bool = False
+    through: str | None = None  # the tool that the model named, to reach one that is held back
+
+    gated: bool = False  # a person has been asked about it, now or earlier
+    approval: Approval | None = None  # until it is spent or withdrawn
+    edit: DecisionData | None = None  # the decision that changed its arguments
+
+    started: bool = False
+    started_at: float = 0.0  # the first time
+    repeatable: bool = False  # its tool was read_only or idempotent when it started
+
+    status: CallStatus | None = None  # None while it is open
+    result: Content = field(default_factory=lambda: Content(""))
+    excerpt: str | None = None  # what the model is shown of a long result
+    withheld: bool = False  # an extension refused the result's text
+
+    # A call may be part of other work, or hold some. See nesting.py.
+    parent: str | None = None  # the call whose code made it
+    step: StepData | None = None  # its record, if it is a flow's step
+    subcalls: list["CallState"] = field(default_factory=list)  # those that its code has made
+    child: "Run | None" = field(default=None, repr=False)  # of the agent or flow that it runs
+
+    @property
+    def phase(self) -> Phase:
+        if self.waits:
+            return Phase.WAITING
+        if self.denial:
+            return Phase.DENIED
+        if self.approval:
+            return Phase.APPROVED
+        if self.started:
+            return Phase.STARTED
+        if self.gated:
+            return Phase.WITHDRAWN
+        return Phase.NEW
+
+    @property
+    def waits(self) -> bool:
+        return self.approval is not None and self.approval.decision is None
+
+    @property
+    def denial(self) -> DecisionData | None:
+        decision = self.approval.decision if self.approval else None
+        if decision and decision["decision"] == "deny":
+            return decision
+        return None
+
+    @property
+    def status_if_abandoned(self) -> CallStatus:
+        if self.started:
+            return "unknown"
+        return "denied" if self.denial else "skipped"
+
+    @property
+    def by_model(self) -> bool:
+        """If so, its result is written for a model to read. If not, code takes it as a value."""
+        return not (self.parent or self.step)
+
+    @property
+    def key(self) -> str:
+        return call_key(self.name, self.arguments)
+
+
+def call_key(name: str, arguments: Json) -> str:
+    """Equal for calls that ask for the same thing."""
+    return _sorted_json([name, arguments])
+
+
+@dataclass
+class Reply:
+    text: str
+    calls: list[CallState] = field(default_factory=list)
+    stop: StopReason = "end"
+    detail: str = ""
+    origin: tuple[str, ...] = ()  # of the model that wrote it
+    native: Any = None  # the reply in the provider's own form, where it has to be sent back
+    json_step: str | None = None  # under the JSON protocol, the step as the model wrote it
+    request: str = ""  # the user's message that it works on
+    tokens: int = 0  # an estimate of what sending it back takes
+    taken_away: list[str] = field(default_factory=list)  # the tools that it was not to call
+
+
+# One message to the model: the user's or a note, a reply, or the results of that reply's calls.
+Item = Content | Reply | list[CallState]

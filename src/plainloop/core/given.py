@@ -1,0 +1,45 @@
+"""How `steps.ask` stores its requests: each part once in a session, under its digest.
+
+A part is a message, a frame (the model and the tools), or a list of messages. A list names the
+longest stored list that it begins with, and then only the messages that follow.
+"""
+
+import hashlib
+
+from plainloop.core import messages
+from plainloop.core.state import State
+from plainloop.core.text import Json, dumps
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(dumps(value).encode()).hexdigest()[:24]
+
+
+def new_parts(stored: Json, listed: list[Json]) -> tuple[str, Json]:
+    """The digest of this list of messages, and those of its parts that are not stored yet."""
+    digests = [digest(message) for message in listed]
+    key = ""
+    after = None
+    known = 0  # messages that `after` holds
+    for count, one in enumerate(digests, 1):
+        key = digest([key, one])
+        if key in stored:
+            after = key
+            known = count
+    if key in stored:
+        return key, {}
+    pairs = zip(digests[known:], listed[known:], strict=True)
+    parts = {one: message for one, message in pairs if one not in stored}
+    parts[key] = {"after": after, "then": digests[known:]}
+    return key, parts
+
+
+def state_of(stored: Json, made_of: Json) -> State:
+    """The state that a request is rendered from, by the `given` of its record."""
+    pieces = []
+    key = made_of["messages"]
+    while key:
+        pieces.append(stored[key]["then"])
+        key = stored[key]["after"]
+    listed = [stored[one] for piece in reversed(pieces) for one in piece]
+    return messages.state_of(stored[made_of["frame"]], listed, stale=made_of["stale"])

@@ -1,0 +1,43 @@
+"""The state's calls as callers are shown them."""
+
+from plainloop.core.conversation import CallState
+from plainloop.core.results import with_subcalls
+from plainloop.core.state import Run
+from plainloop.core.values import Call, Pending
+
+
+def public_call(call: CallState, *, waiting: bool = False) -> Call:
+    """A call that is open is `pending` if its run waits for a person."""
+    return Call(
+        id=call.id,
+        name=call.name,
+        arguments=call.arguments,
+        status=call.status or ("pending" if waiting else call.status_if_abandoned),
+        result=call.result.text if call.status else None,
+        parent=call.parent,
+        inside=public_calls(call.child) if call.child else [],
+        usage=call.child.usage if call.child else None,
+    )
+
+
+def public_calls(run: Run, *, active: bool = False) -> list[Call]:
+    waiting = active or bool(run.undecided)
+    return [public_call(call, waiting=waiting) for call in with_subcalls(run.calls)]
+
+
+def public_pending(top: Run, session: str, user: str | None) -> list[Pending]:
+    return [
+        Pending(
+            id=call.approval.id,
+            name=call.name,
+            arguments=call.arguments,
+            agent=run.agent,
+            in_doubt=call.approval.in_doubt,
+            session=session,
+            user=user,
+            preview=call.approval.preview,
+            reason=call.approval.reason,
+        )
+        for run, call in top.still_open()
+        if call.approval and call.waits
+    ]

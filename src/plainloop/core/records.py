@@ -1,0 +1,293 @@
+"""Every kind of record that a journal can hold. docs/journal.md describes them for users.
+
+- A record is never changed once it is stored.
+- A field that is `NotRequired` is left out when it has nothing to say, or was added later.
+- A new kind of record needs a new format, because a release refuses a kind that it does not know.
+"""
+
+from typing import Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
+
+from plainloop.core.text import Json
+
+Status = Literal["done", "waiting", "stopped", "failed", "cancelled"]
+CallStatus = Literal["ok", "error", "denied", "skipped", "unknown", "pending"]
+# Why a reply ended, whatever the provider calls it. An extension has refused a `withheld` one.
+StopReason = Literal[
+    "end", "length", "refusal", "pause", "overflow", "invalid", "unfinished", "withheld"
+]
+
+
+class Record(NamedTuple):
+    """A child's record also has `in` in its data: the path to the child's conversation."""
+
+    seq: int
+    type: str
+    time: float
+    data: Json
+
+
+# A run begins and ends.
+
+
+class ResumeData(TypedDict):
+    limits: Json
+    own: bool  # the limits were given for this run, and are not the agent's
+    flags: NotRequired[Json]  # of the command line
+
+
+class StartData(ResumeData):
+    run: str  # the root of its idempotency keys
+    key: str | None
+    agent: str | None
+    text: str
+    images: NotRequired[list[Json]]
+    require: list[str]
+    extensions: NotRequired[list[str]]  # the names of those that it cannot be resumed without
+    refused: NotRequired[bool]  # an extension refused the message, so there is no text
+    earlier: NotRequired[list[list[str]]]  # the role and text of messages that a client has kept
+    flow: NotRequired[bool]
+    call: NotRequired[str]  # of a child: the parent's call that runs it
+
+
+class StopData(TypedDict):
+    detail: str
+    source: str  # the extension or tool that stopped the run
+    failed: NotRequired[bool]  # the extension did not choose to: it raised, or timed out
+
+
+class EndData(TypedDict):
+    status: Status
+    reason: NotRequired[str]
+    detail: NotRequired[str]
+    output: NotRequired[str]
+    shared: NotRequired[bool]  # the limit that stopped it is that of a run above it
+    by: NotRequired[str]  # who cancelled it
+    at: NotRequired[float]
+
+
+class ForkData(TypedDict):
+    source: str
+    run: str
+    overrides: Json
+    imported: bool
+
+
+# The model is asked.
+
+
+class SetupData(TypedDict, total=False):
+    """Only what has changed since the last one."""
+
+    system: str
+    tools: list[Json]
+    output: Json | None
+    model: Json
+    prompts: dict[str, str]  # those that the user has replaced
+    holds_back: bool  # some tools are not listed, and `call_tool` stands for them
+    taken_away: list[str]  # the agent's tools that an extension has taken away for now
+
+
+class RequestData(TypedDict):
+    max_tokens: int
+    last: bool
+    without: NotRequired[list[str]]
+    sha256: str
+    summary: NotRequired[Json]  # it asks for a summary, and this is all that it is made of
+    given: NotRequired[Json]  # a flow's code made it, of these parts of `given` records
+
+
+class WrittenCall(TypedDict):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+    provider_id: NotRequired[str]
+
+
+class ReplyData(TypedDict):
+    stop: StopReason
+    usage: Json
+    text: NotRequired[str]
+    thought: NotRequired[str]
+    calls: NotRequired[list[WrittenCall]]
+    proposed: NotRequired[list[WrittenCall]]  # in place of `calls`, where a flow's code runs them
+    origin: NotRequired[list[str]]  # of the model, where no `setup` names it
+    reason: NotRequired[str]  # `stop` in the provider's words
+    detail: NotRequired[str]
+    native: NotRequired[Any]  # what the provider needs back, such as signed thinking
+    step: NotRequired[str]  # a JSON step, as it was written
+    estimated: NotRequired[bool]  # the provider reported no usage
+
+
+class DiscardedData(TypedDict):
+    reason: str
+    retry_in: NotRequired[float | None]
+    out_of_time: NotRequired[bool]
+
+
+class BreakData(TypedDict):
+    reason: str  # why earlier thinking is no longer sent
+
+
+class NoteData(TypedDict):
+    kind: str
+    text: str
+    limit: NotRequired[str]  # it asks for a last answer, because this limit is reached
+
+
+# A call is approved, started and finished.
+
+
+class ApprovalData(TypedDict):
+    id: str
+    call: str
+    name: str
+    arguments: Json
+    in_doubt: bool
+    preview: NotRequired[str]  # what the call would do, such as a diff
+    reason: NotRequired[str]  # why an extension wants a person to look
+    source: NotRequired[str]  # the extension that asked, or that changed the arguments
+    parent: NotRequired[str]
+
+
+class DecisionData(TypedDict):
+    id: str
+    decision: Literal["approve", "deny"]
+    reason: str | None
+    arguments: NotRequired[Json]
+    by: str
+    at: float
+
+
+class CallData(TypedDict):
+    id: str
+    name: str
+    arguments: Json
+    repeatable: bool
+    source: NotRequired[str]  # the extension that changed the arguments
+    parent: NotRequired[str]
+
+
+class ResultData(TypedDict):
+    id: str
+    name: str
+    status: CallStatus
+    text: str
+    images: NotRequired[list[Json]]
+    arguments: NotRequired[Json]  # of a call that never started, and so has no `call` record
+    preview: NotRequired[str]  # of a long text, for the model; the code calls it an excerpt
+    structured: NotRequired[bool]  # the text is JSON for a value
+    withheld: NotRequired[bool]  # an extension refused the text, and this stands in for it
+    source: NotRequired[str]  # the extension that denied the call, or changed its text
+    parent: NotRequired[str]
+
+
+# What extensions leave.
+
+
+class FactData(TypedDict):
+    extension: str
+    name: str
+    value: Any
+
+
+class WarningData(TypedDict):
+    text: str
+    kind: NotRequired[str]
+
+
+SwitchData = TypedDict(
+    "SwitchData", {"from": str | None, "to": str, "reason": str, "down": NotRequired[str]}
+)
+
+
+class CompactionData(TypedDict):
+    start: int
+    keep: list[int]
+    stubs: int
+    summary: str
+    writer: str
+    why: str
+    before: int
+    after: int
+    usage: NotRequired[Json]
+
+
+class OverflowData(TypedDict):
+    cause: Literal["stated", "unstated", "doubtful"]
+
+
+class WindowData(TypedDict):
+    tokens: int
+
+
+class ToolData(TypedDict):
+    """A tool that the model has written."""
+
+    name: str
+    description: str
+    parameters: Json
+    code: str
+
+
+# Work inside other work.
+
+
+class SubcallData(TypedDict):
+    id: str
+    parent: str
+    name: str
+    arguments: Json
+
+
+class StepData(TypedDict):
+    id: str
+    name: str
+    what: str
+    arguments: Json
+    after: str | None
+
+
+class GivenData(TypedDict):
+    parts: Json  # the messages, tools and models that are new to `steps.ask`, by their digests
+
+
+K = TypeVar("K")
+D = TypeVar("D")
+
+
+class Typed(NamedTuple, Generic[K, D]):
+    """A Record as the type checker sees it: a `match` on `type` tells it what `data` holds."""
+
+    seq: int
+    type: K
+    time: float
+    data: D
+
+
+AnyRecord = (
+    Typed[Literal["start", "child_start"], StartData]
+    | Typed[Literal["resume", "child_resume"], ResumeData]
+    | Typed[Literal["stop"], StopData]
+    | Typed[Literal["end", "child_end"], EndData]
+    | Typed[Literal["fork"], ForkData]
+    | Typed[Literal["setup"], SetupData]
+    | Typed[Literal["request"], RequestData]
+    | Typed[Literal["reply"], ReplyData]
+    | Typed[Literal["discarded"], DiscardedData]
+    | Typed[Literal["break"], BreakData]
+    | Typed[Literal["note"], NoteData]
+    | Typed[Literal["approval"], ApprovalData]
+    | Typed[Literal["decision"], DecisionData]
+    | Typed[Literal["call"], CallData]
+    | Typed[Literal["result"], ResultData]
+    | Typed[Literal["fact"], FactData]
+    | Typed[Literal["warning"], WarningData]
+    | Typed[Literal["switch"], SwitchData]
+    | Typed[Literal["compaction"], CompactionData]
+    | Typed[Literal["overflow"], OverflowData]
+    | Typed[Literal["window"], WindowData]
+    | Typed[Literal["tool"], ToolData]
+    | Typed[Literal["inner"], SubcallData]
+    | Typed[Literal["step"], StepData]
+    | Typed[Literal["given"], GivenData]
+)

@@ -1,0 +1,182 @@
+"""An agent as the loop needs it: everything that stays the same for a whole start or resume."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self, cast
+
+from plainloop.core import json_steps
+from plainloop.core.prompts import Prompts
+from plainloop.core.state import State
+from plainloop.core.text import Json, clean, dumps
+from plainloop.core.values import Cut, History, Limits, Progress
+from plainloop.errors import UsageError
+from plainloop.providers.model import Model
+from plainloop.runtime.active import AgentRun, Caller
+from plainloop.runtime.extension import Chain, Extension, Setup
+from plainloop.runtime.invoke import call_user
+from plainloop.runtime.journal import Journal, Rehearsal
+from plainloop.runtime.loop import loop
+from plainloop.runtime.setup import set_up
+from plainloop.runtime.toolbox import Toolbox
+from plainloop.tool import Tool, ToolLike, definition
+from plainloop.typed.content import TooLarge, is_image, to_content
+from plainloop.typed.context import Context
+from plainloop.typed.output import Output
+
+Picker = Callable[[Progress], Model | str | tuple[Model | str, str]]
+ModelLike = Model | str | Picker
+Policy = Literal["summary", "rule", "window"] | Callable[[History], Cut | Awaitable[Cut]]
+Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+ToolsFunction = Callable[[Context[Any]], Iterable[ToolLike] | Awaitable[Iterable[ToolLike]]]
+
+_KEPT_OPENINGS = 32
+
+
+@dataclass(kw_only=True)
+class AgentConfig:
+    name: str | None
+    model: Model | Picker
+    instructions: Instructions
+    toolbox: Toolbox
+    tools_function: ToolsFunction | None  # gives more tools, for each run
+    prompts: dict[str, str]  # those that the user has replaced
+    output: Output
+    limits: Limits
+    skip_after_error: bool
+    extensions: tuple[Extension, ...]  # those that the user gave
+    # The whole chain, defaults included. Toolkits that are extensions go between its two parts.
+    chain_start: tuple[Extension, ...]
+    chain_end: tuple[Extension, ...]
+    # Only the default extensions read these three.
+    compaction: Policy
+    summary_model: Model | None
+    max_tools: int | None
+    flags: Json = field(default_factory=dict)  # set by the command line
+    _openings: dict[tuple[object, ...], Json] = field(default_factory=dict, init=False)
+
+    is_flow = False
+
+    @cached_property
+    def chain(self) -> Chain:
+        toolkits = [kit for kit in self.toolbox.toolkits if isinstance(kit, Extension)]
+        return Chain([*self.chain_start, *toolkits, *self.chain_end])
+
+    @property
+    def tools(self) -> list[Tool] | None:
+        if self.tools_function or not self.toolbox.connected or self._prepares_its_own:
+            return None
+        return list(self.toolbox.tools.values())
+
+    @property
+    def _prepares_its_own(self) -> bool:
+        return any(extension in self.extensions for extension in self.chain.having["prepare"])
+
+    async def connect(self) -> None:
+        await self.toolbox.connect()
+
+    def check_prices(self) -> None:
+        for given in (self.model, self.summary_model):
+            if isinstance(given, Model):
+                for model in given._with_fallbacks:
+                    _ = model._rates
+
+    def message(self, input: Any, require: Iterable[str]) -> Json:
+        parts = input if isinstance(input, list) else [input]
+        if not all(isinstance(p, str) or (isinstance(p, bytes) and is_image(p)) for p in parts):
+            raise UsageError("The input must be text, an image's bytes, or a list of those.")
+        try:
+            whole = to_content(*parts)
+        except TooLarge as error:
+            raise UsageError(f"The input is too large: {error}.") from None
+        if not whole.text.strip():
+            raise UsageError("The input is empty. Say what the agent should do.")
+        names = [require] if isinstance(require, str) else list(require)
+        return {"text": whole.text, "images": whole.images, "require": names}
+
+    async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
+        # A fork's model and instructions come before the agent's, and a flag before both.
+        changes = {name: value for name, value in state.overrides.items() if name not in self.flags}
+        if "model" in changes:
+            changes["model"] = Model(changes["model"])
+        if callable(self.instructions) and "instructions" not in changes:
+            text = await call_user(self.instructions, context)
+            if not isinstance(text, str):
+                raise UsageError(f"The instructions function gave {type(text).__name__}, not text.")
+            changes["instructions"] = text
+        if self.tools_function:
+            changes["toolbox"] = self.toolbox.adding(await call_user(self.tools_function, context))
+            changes["tools_function"] = None
+
+        agent = replace(self, **changes) if changes else self
+        await agent.connect()
+        if unknown := [str(name) for name in require if name not in agent.toolbox.tools]:
+            raise UsageError(
+                f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
+            )
+        return agent
+
+    async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
+        agent = await self.for_run(state, context)
+        return agent.rehearse(state, context).tools
+
+    def rehearse(self, state: State, context: Context) -> AgentRun:
+        """A run that is set up for its next request, in this state. Nothing is stored."""
+        rehearsal = Rehearsal(state, context)
+        if not state.runs:
+            rehearsal.start(self.name, self.limits)
+        active = AgentRun(rehearsal, Caller(context.deps), self)
+        set_up(active)
+        return active
+
+    def outline(self, state: State) -> AgentRun:
+        """A rehearsal of the session's next run, which calls none of the user's code."""
+        plain = replace(
+            self,
+            model=self.model if isinstance(self.model, Model) else Model("local"),
+            instructions=self.instructions if isinstance(self.instructions, str) else "",
+            chain_start=tuple(one for one in self.chain_start if one not in self.extensions),
+            chain_end=tuple(one for one in self.chain_end if one not in self.extensions),
+        )
+        plain._openings = self._openings
+        blank = State(has_hidden_text=state.has_hidden_text, defined=state.defined)
+        return plain.rehearse(blank, Context("", None, None, ""))
+
+    async def work(self, journal: Journal, caller: Caller) -> None:
+        await loop(AgentRun(journal, caller, self))
+
+    def answer(self, text: str) -> Any:
+        return self.output.parse(text)
+
+    @property
+    def own_setup(self) -> Setup:
+        """Before any extension's `prepare`. The first of those replaces a model function."""
+        assert isinstance(self.instructions, str)
+        model = cast(Model, self.model)
+        return Setup(model, self.instructions, tuple(self.toolbox.tools.values()))
+
+    def opening(self, setup: Setup) -> Json:
+        """The system prompt, tools and output schema of a `setup` record. Runs share it."""
+        protocol = setup.model._settings.protocol
+        key = protocol, setup.instructions, setup.tools
+        opening = self._openings.get(key)
+        if opening is None:
+            if len(self._openings) >= _KEPT_OPENINGS:
+                self._openings.clear()
+            opening = self._openings[key] = self._opening(setup, protocol)
+        return opening
+
+    def _opening(self, setup: Setup, protocol: str) -> Json:
+        prompts = Prompts(self.prompts)
+        tools = [definition(tool) for tool in setup.tools]
+        schema = self.output.schema
+        parts = [
+            prompts.rules if tools else prompts.rules_without_tools,
+            setup.instructions.strip(),
+        ]
+        if protocol == "json":
+            parts.append(json_steps.instructions(tools, prompts))
+        if schema is not None:
+            parts.append(prompts.typed_answer.format(schema=dumps(schema)))
+        system = "\n\n".join(part for part in parts if part)
+        return dict(clean({"system": system, "tools": tools, "output": schema}))

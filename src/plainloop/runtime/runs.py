@@ -1,0 +1,234 @@
+"""How a run is opened, by a new message or by a resume, and how its Result is read back.
+
+- Whatever can be refused is refused before anything is stored, or an approval is spent.
+- A new message always works: it first closes whatever the last run left open.
+- The same key twice is the same run.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plainloop.connections import for_this_loop
+from plainloop.core.public import public_calls, public_pending
+from plainloop.core.results import replacing
+from plainloop.core.state import Run
+from plainloop.core.text import Json
+from plainloop.core.values import Limits, Result, check_limits
+from plainloop.errors import ModelError, UsageError
+from plainloop.runtime import inbox
+from plainloop.runtime.active import Caller
+from plainloop.runtime.cancelling import record_cancel, until_cancelled
+from plainloop.runtime.journal import Emit, Journal, check_names, new_id
+from plainloop.runtime.lease import hold
+from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
+from plainloop.runtime.screening import add_start, screened
+from plainloop.stores.base import no_session
+from plainloop.stores.store import Store
+from plainloop.typed.context import Context
+
+_AT_A_TIME = 24  # with fewer, the last of a burst starts late, behind the replies to the first
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What one call of `run` or `resume` was given."""
+
+    runner: Runner
+    store: Store
+    caller: Caller
+    emit: Emit | None = None
+    user: str | None = None
+    limits: Limits | None = None
+    queued: bool = False  # then it outlives this task, and another process may take it up
+
+
+async def start_run(
+    options: RunOptions, input: Any, session: str | None, key: str | None, require: Iterable[str]
+) -> Result[Any]:
+    session = new_id() if session is None else session
+    check_names(session=session, key=key, user=options.user)
+    await _stagger()
+    await options.runner.connect()
+    message = options.runner.message(input, require) | _limits_and_flags(options, None)
+    async with hold(options.store, options.user, session, create=True, key=key) as journal:
+        same = _with_key(journal, key)
+        if not same:
+            return await _begin(options, journal, message, key)
+        if same.was_cut_short and same is journal.state.run:
+            return await _carry_on(options, journal)
+        return _result(options, journal, same)
+
+
+async def resume_run(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
+    await options.runner.connect()
+    if decisions:
+        context = Context(session, options.user, options.caller.deps, "")
+        user, waiting = await inbox.check(options.store, options.runner, context, decisions)
+        options = replace(options, user=user)
+        _limits_and_flags(options, waiting)  # which can refuse the limits
+        if not await options.store.post(user or "", session, decisions):
+            raise inbox.not_pending(" or ".join(decisions))
+
+    async with hold(options.store, options.user, session, wait=bool(decisions)) as journal:
+        runs = journal.state.runs
+        if not runs:
+            raise no_session(session)
+        await record_cancel(journal)
+        if not decisions or decisions.keys() & runs[-1].undecided:
+            return await _carry_on(options, journal)
+        # Another process held the session first. It acted on the decisions, or made them void.
+        run = next((run for run in runs if decisions.keys() <= run.decisions.decided), None)
+        if not run:
+            raise inbox.not_pending(" or ".join(decisions))
+        return _result(options, journal, run) if run.end else await _carry_on(options, journal)
+
+
+async def take_up_run(
+    options: RunOptions, message: Json, session: str, key: str, reopen: int
+) -> Result[Any]:
+    """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
+    await options.runner.connect()
+    async with hold(options.store, options.user, session, create=bool(message)) as journal:
+        run = _with_key(journal, key)
+        if not run:
+            return await _begin(options, journal, message | _limits_and_flags(options, None), key)
+        await record_cancel(journal)
+        if run is journal.state.run and (run.is_unfinished or run.end_seq == reopen):
+            return await _carry_on(options, journal)
+        return _result(options, journal, run)
+
+
+def _with_key(journal: Journal, key: str | None) -> Run | None:
+    if key is None:
+        return None
+    return next((run for run in journal.state.runs if run.key == key), None)
+
+
+async def _begin(
+    options: RunOptions, journal: Journal, message: Json, key: str | None
+) -> Result[Any]:
+    state = journal.state
+    start = opening(options.runner, options.runner.name, key)
+    context = Context(journal.session, journal.user, options.caller.deps, start["run"])
+    runner = await options.runner.for_run(state, context, message["require"])
+    message = await screened(runner, message, "user", options.caller, context, state.shared)
+
+    _listen_to(options, journal)
+    if state.runs:
+        await inbox.record_decisions(journal)
+    for kind, data in replacing(state):
+        await journal.append(kind, data)
+    add_start(journal, start | message)
+    return await _work(options, runner, journal)
+
+
+async def _carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
+    run = journal.state.run
+    check_kind(options.runner, run)
+    resume = _limits_and_flags(options, run)
+    decided = await journal.inbox(run.undecided)
+    if not decided and _has_nothing_to_do(run, resume["limits"]):
+        return _result(options, journal, run)
+
+    check_extensions(options.runner, run)
+    if decided or any(call.approval for _, call in run.still_open()):
+        inbox.check_asker(options.runner.name, run)
+    context = Context(journal.session, journal.user, options.caller.deps, run.key_prefix)
+    runner = await options.runner.for_run(journal.state, context)
+    _listen_to(options, journal)
+    journal.add("resume", resume)
+    return await _work(options, runner, journal)
+
+
+def _has_nothing_to_do(run: Run, limits: Json) -> bool:
+    match run.end:
+        case {"status": "done"}:
+            return True
+        case {"status": "waiting"}:
+            return bool(run.undecided)
+        case {"status": "stopped" | "failed"}:
+            return bool(run.stop) or run.is_at(limits)
+    return False
+
+
+async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result[Any]:
+    async def work() -> None:
+        await inbox.record_decisions(journal)
+        await perform(runner, journal, options.caller)
+
+    await journal.writer.commit()
+    run = journal.state.run
+    try:
+        await until_cancelled(journal, work(), hand_over=options.queued)
+    except (ModelError, asyncio.CancelledError) as error:
+        if run.end:  # listeners learn how it ended, although the caller gets an exception
+            error.result = _result(options, journal, run)  # type: ignore[union-attr]
+        raise
+    return _result(options, journal, run)
+
+
+def _listen_to(options: RunOptions, journal: Journal) -> None:
+    journal.emit = options.emit
+    journal.name = options.runner.name
+
+
+def _limits_and_flags(options: RunOptions, resumed: Run | None) -> Json:
+    """Limits that were given for a run stay with it. Otherwise it follows the agent's."""
+    runner = options.runner
+    own = options.limits
+    if own is None and resumed and resumed.own_limits:
+        own = resumed.limits
+    limits = own or runner.limits
+    check_limits(limits)
+    if limits.cost:
+        for member in family(runner):
+            member.check_prices()
+    record: Json = {"limits": vars(limits), "own": own is not None}
+    if runner.flags:
+        record["flags"] = runner.flags
+    return record
+
+
+async def _stagger() -> None:
+    """Let a burst of runs in a few at a time.
+
+    A loop takes all its tasks one stage on before the next. Without this, no run would send a
+    request until all were about to, and then all would wait for the model together.
+    """
+    async with await for_this_loop("starts", lambda: nullcontext(asyncio.Semaphore(_AT_A_TIME))):
+        await asyncio.sleep(0)
+
+
+def _result(options: RunOptions, journal: Journal, run: Run) -> Result[Any]:
+    """The Result of a run that has ended, which is also the last event of a stream."""
+    result = result_of(options.runner, run, journal.session, journal.user)
+    _listen_to(options, journal)
+    journal.tell("end", result, run.end_seq)
+    return result
+
+
+def result_of(runner: Runner | None, run: Run, session: str, user: str | None) -> Result[Any]:
+    """With no runner, the output stays as its text."""
+    end: Json = dict(run.end or {})
+    output = end.get("output")
+    if runner and output is not None:
+        try:
+            output = runner.answer(output)
+        except ValueError as error:
+            raise UsageError(
+                f"The stored answer does not fit today's output type: {error}"
+            ) from None
+    return Result(
+        status=end.get("status", "running"),
+        output=output,
+        session=session,
+        usage=run.usage,
+        calls=public_calls(run),
+        pending=public_pending(run, session, user),
+        reason=end.get("reason"),
+        detail=end.get("detail"),
+        warnings=list(run.warnings),
+    )

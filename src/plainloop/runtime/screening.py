@@ -1,0 +1,51 @@
+"""A new message on its way through the `on_message` hooks.
+
+They run before its run is recorded, since that record holds the text. So they work on a rehearsal
+of the run, and whatever they record there follows the real `start`.
+"""
+
+from plainloop.core.state import Shared, State
+from plainloop.core.text import Json
+from plainloop.runtime import hooks
+from plainloop.runtime.active import ActiveRun, Caller
+from plainloop.runtime.journal import Journal, Rehearsal
+from plainloop.runtime.run_view import Source
+from plainloop.runtime.runner import Runner
+from plainloop.typed.context import Context
+
+_THEN = "then"  # in a message that has been screened: the records that follow its start
+
+
+def screens_messages(runner: Runner, caller: Caller) -> bool:
+    above = caller.parent.watchers("on_message") if caller.parent else []
+    return bool(above or runner.chain.having["on_message"])
+
+
+async def screened(
+    runner: Runner, message: Json, source: Source, caller: Caller, context: Context, shared: Shared
+) -> Json:
+    """The message as it may be stored. It is plain JSON, so it can wait in a queue."""
+    if _THEN in message or not message["text"] or not screens_messages(runner, caller):
+        return message
+    rehearsal = Rehearsal(State(shared=shared), context)
+    rehearsal.start(message.get("agent", runner.name), runner.limits)
+    active = ActiveRun(rehearsal, caller, runner.chain)
+    passed = dict(message)
+    try:
+        if "earlier" in message:
+            passed["earlier"] = [
+                [role, await hooks.on_message(active, text, "history")]
+                for role, text in message["earlier"]
+            ]
+        passed["text"] = await hooks.on_message(active, message["text"], source)
+    except hooks.Refused as refused:
+        passed = {**message, "text": "", "images": [], "earlier": [], "refused": True}
+        rehearsal.stop(refused.detail, refused.source, failed=refused.failed)
+    then = [[record.type, record.data] for record in rehearsal.state.run.records[1:]]
+    return {**passed, _THEN: then}
+
+
+def add_start(journal: Journal, start: Json) -> None:
+    journal.add("start", {name: value for name, value in start.items() if name != _THEN})
+    for kind, data in start.get(_THEN, ()):
+        journal.add(kind, data)

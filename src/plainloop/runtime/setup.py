@@ -1,0 +1,81 @@
+"""The model, instructions and tools of the next request.
+
+They start as the agent's, and each extension's `prepare` may change them. Whatever then differs
+from the journal's setup is recorded, because a request is rendered from records alone.
+"""
+
+from plainloop.core.text import Json
+from plainloop.errors import UsageError
+from plainloop.runtime.active import AgentRun
+from plainloop.runtime.extension import Setup, Stop
+from plainloop.runtime.run_view import RunView
+
+
+def set_up(active: AgentRun) -> bool:
+    """Returns whether the run has changed, so that its next action must be decided again."""
+    setup = None if active.run.stopped else _prepared(active)
+    if setup is None:
+        return True
+    offered = {tool.name: tool for tool in (*setup.tools, *setup.held_back)}
+    taken_away = [name for name in active.agent.toolbox.tools if name not in offered]
+    _choose_tools(active, offered, taken_away)
+    if setup == active.setup:
+        return False
+
+    active.setup = setup
+    active.model = setup.model
+    active.journal.keep_secrets_of(setup.model)
+    _record_switch(active, setup)
+    if changes := _changes(active, setup, taken_away):
+        active.journal.add("setup", changes)
+    return True
+
+
+def _prepared(active: AgentRun) -> Setup | None:
+    """None if an extension has stopped the run."""
+    setup = active.agent.own_setup
+    for extension in active.chain.having["prepare"]:
+        try:
+            changed = extension.prepare(RunView(active, extension.name), setup)
+        except Stop as stop:
+            active.journal.stop(stop.detail, extension.name)
+            return None
+        if not isinstance(changed, Setup | None):
+            raise UsageError(f"{extension.name}.prepare must return a Setup or None.")
+        setup = changed or setup
+    return setup
+
+
+def _choose_tools(active: AgentRun, offered: Json, taken_away: list[str]) -> None:
+    """A reply may call the tools that its own request offered, even if it was long ago."""
+    reply = active.run.reply
+    if reply and active.run.open_calls:
+        taken_away = reply.taken_away
+    active.tools = active.agent.toolbox.tools | offered
+    for name in taken_away:
+        active.tools.pop(name, None)
+
+
+def _record_switch(active: AgentRun, setup: Setup) -> None:
+    was = active.state.model.spec
+    now = setup.model._settings.spec
+    is_explained = active.run.records[-1].type == "switch"
+    if was != now and (was or setup.reason) and not is_explained:
+        reason = setup.reason or "The agent chose it."
+        active.journal.add("switch", {"from": was or None, "to": now, "reason": reason})
+
+
+def _changes(active: AgentRun, setup: Setup, taken_away: list[str]) -> Json:
+    recorded = active.state.setup
+    wanted = {**active.agent.opening(setup), "model": setup.model._record}
+    changes = {name: value for name, value in wanted.items() if recorded.get(name, ...) != value}
+    # These are left out for as long as they are empty.
+    rare = {
+        "holds_back": bool(setup.held_back),
+        "prompts": active.agent.prompts,
+        "taken_away": taken_away,
+    }
+    for name, value in rare.items():
+        if (value or None) != (recorded.get(name) or None):
+            changes[name] = value
+    return changes
