@@ -1,4 +1,4 @@
-"""`make bench`, or some parts: run.py speed costs storage context recall children service."""
+"""`make bench`, or parts: run.py speed release costs storage context recall children service."""
 
 import compileall
 import statistics
@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from measuring import HERE, measure
-from speed import costs, speed
+from speed import costs, release, speed
 
 
 def storage(url):
@@ -82,7 +82,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, costs, storage, context, recall, children, service):
+            for part in (speed, release, costs, storage, context, recall, children, service):
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

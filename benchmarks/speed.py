@@ -1,5 +1,7 @@
 """plainloop beside a bare loop and four other libraries. It also draws docs/speed.svg."""
 
+import compileall
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -9,6 +11,8 @@ import chart
 from measuring import HERE, PEERS_PYTHON, measure
 
 ROUNDS = 3
+RELEASE = "e0ebe26"
+RELEASE_ROUNDS = 15
 STARTS = 15  # one is so short that a busy moment can double it
 PEERS = {
     "agno": "agno",
@@ -69,6 +73,23 @@ def speed(url):
     print("\n".join(f"MISSED. {miss}" for miss in misses) or "Every target is met.", flush=True)
     panels = [(row, unit, table[row]) for row, (unit, _) in ROWS.items()]
     (HERE.parent / "docs/speed.svg").write_text(chart.draw(panels, "plainloop"), "utf-8")
+
+
+def release(url):
+    """This tree and the last release take turns, each from a folder of its own."""
+    print(f"| | {RELEASE} | This tree | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        compileall.compile_dir(folder, quiet=True)
+        sources = f"{folder}/src", str(HERE.parent / "src")
+        for row, workload in WORKLOADS.items():
+            steps = {source: [] for source in sources}
+            for _ in range(RELEASE_ROUNDS):
+                for source in sources:
+                    steps[source].append(client(url, "plainloop", *workload, PYTHONPATH=source)[2])
+            old, new = (median(steps[source]) * 1000 for source in sources)
+            print(f"| {row} | {old:.2f} ms | {new:.2f} ms | {new / old:.2f}x |", flush=True)
 
 
 def costs(url):
