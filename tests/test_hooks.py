@@ -4,6 +4,7 @@ import asyncio
 import json
 import runpy
 import time
+from dataclasses import dataclass
 
 import pytest
 from support.hands import ROOT
@@ -11,7 +12,7 @@ from support.kills import cut_before
 from support.replies import Say, use
 from support.samples import add, collect, on_disk, records, statuses, step
 from support.server import Raw
-from support.services import serving
+from support.services import eventually, serving
 from support.shop import effects, log, note, refund
 
 from plainloop import Agent, Limits, StepFailed, UsageError, flow, tool
@@ -247,7 +248,17 @@ async def sleepy(*_):
     await asyncio.sleep(30)
 
 
+async def blocking(*_):
+    time.sleep(0.06)  # noqa: ASYNC251
+
+
+async def cancelling(*_):
+    raise asyncio.CancelledError
+
+
 FAILING = {
+    "blocks the loop": blocking,
+    "is cancelled inside": cancelling,
     "raises": raising(ValueError(SECRET)),
     "sleeps": sleepy,
     "blocks": lambda *_: time.sleep(0.5),
@@ -468,3 +479,124 @@ def test_the_terminal_says_why_a_person_is_asked(cli, served):
     served.script(use("refund", order_id="A1", amount=80))
     done = cli("run", "Refund", "--agent", ROOT / "examples/spending.py")
     assert "Why: This brings the refunds to 80." in done.stderr
+
+
+async def test_a_step_whose_message_a_hook_failed_on_is_begun_again(provider):
+    failures = [ValueError()]
+
+    def flaky(self, run, text):
+        if run.source == "flow" and failures:
+            raise failures.pop()
+
+    @flow(extensions=[hooked(on_message=flaky)])
+    async def job(steps) -> str:
+        return await steps.run("agent", Agent(provider.model()), "Go")
+
+    provider.script("Done")
+    assert (await job.run("", session="s")).reason == "step"
+    assert (await job.resume("s")).output == "Done"
+
+
+async def test_a_step_that_its_own_hook_stopped_stays_stopped(provider):
+    @flow
+    async def job(steps):
+        agent = Agent(provider.model(), extensions=[hooked(on_message=raising(Stop("No.")))])
+        await steps.run("agent", agent, "Go")
+
+    first = await job.run("", session="s")
+    assert (await job.resume("s")).detail == first.detail and "No." in first.detail
+
+
+async def test_a_message_that_was_stored_unscreened_is_screened_for_the_next_request(provider):
+    told = [{"role": "user", "content": SECRET}]
+
+    @flow(extensions=[Hide()])
+    async def careful(steps):
+        thought = (await provider.model().ask(told)).message
+        await steps.ask("ask", provider.model(), [*told, thought, *told])
+
+    @flow
+    async def job(steps):
+        await steps.ask("ask", provider.model(), told)
+        await steps.run("careful", careful)
+
+    provider.script("Hi", Say("Hi", thought=f"It is {SECRET}."), "Hi")
+    assert (await job.run("")).status == "done"
+    assert [SECRET.encode() in request.raw for request in provider.requests] == [True, True, False]
+
+
+async def test_a_rule_sees_nested_arguments_as_the_tool_will(provider):
+    @dataclass
+    class Account:
+        number: int
+
+    def close(ids: list[int], account: Account):
+        pass
+
+    seen = []
+    provider.script(use("close", ids=["13"], account={"number": "14"}), "Done")
+    rule = hooked(before_call=lambda _, run, call: seen.append(call.arguments))
+    await Agent(provider.model(), tools=[close], extensions=[rule]).run("Go")
+    assert seen == [{"ids": [13], "account": {"number": 14}}]
+
+
+async def test_no_cut_extra_field_or_stop_carries_a_text_past_its_hook(provider, store):
+    def fail():
+        raise ValueError("x" * 982 + SECRET)
+
+    async def stop():
+        async def inside():
+            raise Stop(f"Not {SECRET}.")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(inside())
+
+    first = {"thought": "", "aside": SECRET, "action": {"tool": "fail", "arguments": {}}}
+    provider.script(json.dumps(first), step("", tool="stop", arguments={}))
+    model = provider.model(protocol="json")
+    result = await Agent(model, tools=[fail, stop], store=store, extensions=[Hide()]).run("Go")
+    assert (result.status, result.detail) == ("stopped", "Not [card].")
+    assert SECRET[:5] not in result.calls[0].result
+    assert_nowhere(provider, store, result)
+
+
+async def test_a_stop_ends_the_retries_of_a_parallel_step(provider):
+    async def stop():
+        await eventually(lambda: provider.requests)
+        raise Stop("Enough.")
+
+    @flow
+    async def job(steps):
+        await asyncio.gather(steps.run("a", Agent(provider.model()), "Go"), steps.run("b", stop))
+
+    provider.script(otherwise=Raw({"error": {"message": "Busy"}}, 503))
+    assert ((await job.run("")).status, len(provider.requests)) == ("stopped", 1)
+
+
+async def test_two_extensions_of_one_class_are_two(provider, store):
+    class Count(Extension):
+        def on_message(self, run, text):
+            run.facts["seen"] = run.facts.get("seen", 0) + 1
+            return f"{text} {run.facts['seen']}"
+
+    def agent(count):
+        extensions = [Count() for _ in range(count)]
+        return Agent(provider.model(), tools=[refund], store=store, extensions=extensions)
+
+    provider.script(use("refund", to="ann"))
+    (pending,) = (await agent(2).run("Go", session="s")).pending
+    assert "Go 1 1" in provider.requests[0].last
+    with pytest.raises(UsageError, match="missing: Count#2"):
+        await agent(1).resume("s", approve=[pending.id])
+
+
+async def test_a_hook_that_spoils_a_value_fails_its_step():
+    rule = Extension()
+    rule.on_result = lambda run, call, text: "[card]"
+
+    @flow(extensions=[rule])
+    async def job(steps):
+        await steps.run("add", add, 1, 2)
+
+    result = await job.run("")
+    assert (result.reason, "withheld" in result.detail) == ("step", True)

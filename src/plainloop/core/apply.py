@@ -177,7 +177,8 @@ def _had_given_up(run: Run) -> bool:
 def _start_afresh(state: State) -> None:
     """Resuming a run that had stopped or failed gives the model all its chances back."""
     run = state.run
-    run.reopened = bool(run.wrapping_up) or isinstance(state.history[-1], Reply)
+    last = state.history[-1] if state.history else None
+    run.reopened = bool(run.wrapping_up) or isinstance(last, Reply)
     run.afresh_seq = state.seq
     run.reply = None
     run.wrapping_up = None
@@ -353,6 +354,7 @@ def _result(state: State, data: ResultData) -> None:
     call.result.structured = data.get("structured", False)
     call.excerpt = data.get("preview")
     call.withheld = data.get("withheld", False)
+    call.changed_by = data.get("source")
     if call.status == "unknown":
         state.shared.doubts.add(call.key)
     if call.excerpt:

@@ -69,6 +69,7 @@ class CallState:
     result: Content = field(default_factory=lambda: Content(""))
     excerpt: str | None = None  # what the model is shown of a long result
     withheld: bool = False  # an extension refused the result's text
+    changed_by: str | None = None  # the extension that gave it this result, or changed its text
 
     # A call may be part of other work, or hold some. See nesting.py.
     parent: str | None = None  # the call whose code made it

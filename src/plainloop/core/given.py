@@ -15,9 +15,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(dumps(value).encode()).hexdigest()[:24]
 
 
-def new_parts(stored: Json, listed: list[Json]) -> tuple[str, Json]:
-    """The digest of this list of messages, and those of its parts that are not stored yet."""
-    digests = [digest(message) for message in listed]
+def new_parts(stored: Json, listed: list[Json], screened_by: list[str]) -> tuple[str, Json]:
+    """The digest of this list of messages, and those of its parts that are not stored yet.
+
+    A message is stored as the hooks leave it, so under other hooks it is another part.
+    """
+    digests = [digest([message, screened_by]) for message in listed]
     key = ""
     after = None
     known = 0  # messages that `after` holds

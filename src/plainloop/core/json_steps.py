@@ -3,15 +3,17 @@
 A server that enforces the step's schema leaves a small model no way to invent a tool or a result.
 Every choice of wording here was made for such a model, on the tasks of `make eval`.
 
-Frozen, but for `instructions` and `read`: a change to what is rendered needs a new RENDERER.
+Frozen, but for `instructions`, `read` and `rewritten`: what is rendered must never change.
 """
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from plainloop.core.conversation import CallState, Content, Reply
 from plainloop.core.prompts import Prompts
+from plainloop.core.records import ReplyData
 from plainloop.core.state import State
 from plainloop.core.text import Json, call_text, dumps, is_chinese, parse_json, shorten, unfenced
 
@@ -151,6 +153,19 @@ def written(state: State, reply: Reply) -> str:
         answer = {"tool": final(state.setup["tools"]), "arguments": answer}
     thought = reply.text if actions else ""
     return "\n".join(dumps({"thought": thought, "action": one}) for one in actions or [answer])
+
+
+def rewritten(state: State, reply: ReplyData) -> str:
+    """A step made anew from a reply's record, so that it holds no words that the record lacks."""
+    if calls := reply.get("calls"):
+        action = {"tool": calls[0]["name"], "arguments": parse_json(calls[0]["arguments"])}
+    else:
+        answer = reply.get("text", "")
+        if state.setup["output"]:
+            with suppress(ValueError):
+                answer = parse_json(answer)
+        action = {"tool": final(state.setup["tools"]), "arguments": {"answer": answer}}
+    return dumps({"thought": reply.get("thought", ""), "action": action})
 
 
 def message(state: State, said: Content) -> Content:

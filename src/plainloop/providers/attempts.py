@@ -19,6 +19,7 @@ async def until_it_works(
     body: bytes,
     listen: Listener = lambda kind, piece: None,
     failed: Callable[[ModelError, float | None], Awaitable[None]] | None = None,
+    is_wanted: Callable[[], bool] = lambda: True,
 ) -> Json:
     """`failed` is told of each attempt that fails, and of the wait before the next, if any."""
     retries = Retries(model._retries)
@@ -31,4 +32,6 @@ async def until_it_works(
                 await failed(error, wait)
             if wait is None:
                 raise
-        await asyncio.sleep(wait)
+            await asyncio.sleep(wait)
+            if not is_wanted():
+                raise

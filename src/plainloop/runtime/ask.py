@@ -64,11 +64,16 @@ async def ask(active: AgentRun, action: Ask) -> None:
 
 
 async def send(active: ActiveRun, request: Request) -> ReplyData | None:
-    """None if an extension has recorded something else in place of a reply."""
+    """None if something else has been recorded in place of a reply, such as a stop."""
     proceed: Proceed = partial(_send, active)
     for extension in reversed([*active.chain.having["_around_request"], *active.caller.meters]):
         proceed = partial(extension._around_request, active, proceed=proceed)
-    return await proceed(request)
+    try:
+        return await proceed(request)
+    except ModelError:
+        if not active.run.stopped:
+            raise
+    return None
 
 
 async def _send(active: ActiveRun, request: Request) -> ReplyData:
@@ -87,7 +92,7 @@ async def _send(active: ActiveRun, request: Request) -> ReplyData:
     async with nullcontext() if seconds is None else asyncio.timeout(seconds):
         reply = await _exchange(journal, request, target, body, live)
 
-    passed = await hooks.on_reply(active, reply) if is_screened else reply
+    passed = await hooks.on_reply(active, reply, request.state) if is_screened else reply
     if is_heard and is_screened:
         for kind, text in (("thought", passed.get("thought")), ("text", passed.get("text"))):
             if text:
@@ -113,9 +118,12 @@ async def _exchange(
         live.start_again()
         await journal.append("discarded", DiscardedData(reason=str(error), retry_in=retry_in))
 
+    def is_wanted() -> bool:
+        return not journal.state.run.stopped
+
     model = request.model
     with tracing.chat(model._settings, request.max_tokens, journal.session) as span:
-        parsed = await until_it_works(model, target, body, live.add, discard)
+        parsed = await until_it_works(model, target, body, live.add, discard, is_wanted)
         live.flush()
         reply = reply_record(request.state, parsed, request.max_tokens)
         request.usage = reply["usage"]

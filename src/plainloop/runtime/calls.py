@@ -10,7 +10,7 @@
 import asyncio
 import logging
 import traceback
-from dataclasses import replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 from plainloop.core.conversation import CallState, Content, call_key
@@ -21,7 +21,7 @@ from plainloop.runtime import hooks, stragglers, tracing
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.cancelling import raise_if_cancelled
 from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, judge, log, preview
-from plainloop.runtime.extension import Stop
+from plainloop.runtime.extension import stop_in
 from plainloop.runtime.invoke import Failure, Outcome, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import new_id
 from plainloop.runtime.scope import inside
@@ -29,6 +29,7 @@ from plainloop.runtime.streams import wait_for_reader
 from plainloop.tool import Tool
 
 MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
+MAX_ERROR = 1000  # characters of an exception that are kept
 
 
 async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
@@ -48,7 +49,7 @@ async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
             case Abandon():
                 await _abandon(active, call)
             case Refusal(status, text, source):
-                await _close(active, call, status, Content(text), source)
+                await _close(active, call, _Ending(status, Content(text), source))
             case ReadyCall(needs_approval=True) as ready:
                 await _run_together(active, reads)
                 await _ask_person(active, ready)
@@ -98,7 +99,7 @@ async def _ask_person(active: ActiveRun, ready: ReadyCall) -> None:
     if await _skip_if_unwanted(active, call):
         return
     if not call.started and _was_refused(active, ready):
-        await _close(active, call, "denied", Content(state.prompts.refused_before))
+        await _close(active, call, _Ending("denied", Content(state.prompts.refused_before)))
         return
 
     shown = await preview(active, ready)
@@ -108,7 +109,7 @@ async def _ask_person(active: ActiveRun, ready: ReadyCall) -> None:
         if call.started:
             await _abandon(active, call)
         else:
-            await _close(active, call, *_as_result(active, ready.tool, shown, None))
+            await _close(active, call, _ending(active, ready.tool, shown, None))
         return
 
     question = ApprovalData(
@@ -158,7 +159,7 @@ async def _may_start(active: ActiveRun, ready: ReadyCall) -> bool:
     elif still_running:
         text = active.state.prompts.still_running.format(name=still_running)
         # Resuming a flow tries a step again only if it ended in an error.
-        await _close(active, call, "error" if call.step else "skipped", Content(text))
+        await _close(active, call, _Ending("error" if call.step else "skipped", Content(text)))
     return not still_running
 
 
@@ -169,7 +170,7 @@ async def _skip_if_unwanted(active: ActiveRun, call: CallState) -> bool:
         return is_over  # it stays open, for the flow to be resumed
     follows_failure = active.skip_after_error and _follows_a_failure(active, call)
     if follows_failure and not call.started:
-        await _close(active, call, "skipped", Content(active.state.prompts.skipped))
+        await _close(active, call, _Ending("skipped", Content(active.state.prompts.skipped)))
     elif follows_failure or is_over:
         await _abandon(active, call)
     return follows_failure or is_over
@@ -213,61 +214,61 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
         return  # something inside it waits, so it stays open
     if call.step and outcome is None and seconds == left:
         return  # the flow is out of time, so its step stays open
-    if isinstance(outcome, Stop):
-        active.journal.stop(active.journal.redact(outcome.detail), call.name)
 
-    await _close(active, call, *_as_result(active, tool, outcome, seconds))
+    await _close(active, call, _ending(active, tool, outcome, seconds))
     if call.status == "ok" and not call.withheld:
         for extension in active.chain.having["_after_call"]:
             await extension._after_call(active, call)
 
 
-def _as_result(
-    active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | None
-) -> tuple[CallStatus, Content]:
-    prompts = active.state.prompts
-    redact = active.journal.redact
-    status: CallStatus = "error"
-    match outcome:
-        case Content():
-            status = "ok"
-            content = outcome
-        case Failure():
-            status = outcome.status
-            content = outcome.content
-        case None:
-            status = "error" if tool.read_only else "unknown"
-            content = Content(prompts.timed_out.format(seconds=round(seconds or 0, 2)))
-        case Unshowable():
-            content = Content(prompts.unshowable.format(detail=outcome))
-        case error:
-            if log.isEnabledFor(logging.DEBUG):
-                log.debug("%s", redact("".join(traceback.format_exception(error))))
-            content = Content(shorten(redact(describe(error)), 1000))
-    return status, Content(redact(content.text), content.images, structured=content.structured)
-
-
 # A call ends.
 
 
-async def _close(
-    active: ActiveRun,
-    call: CallState,
-    status: CallStatus,
-    content: Content,
-    source: str | None = None,
-) -> None:
-    withheld = False
-    if active.watchers("on_result"):
-        screened = await hooks.on_result(active, call, status, content.text)
-        withheld = screened.withheld
-        source = source or screened.source
-        content = Content(screened.text) if withheld else replace(content, text=screened.text)
+@dataclass
+class _Ending:
+    status: CallStatus
+    content: Content
+    source: str | None = None  # the extension that refused the call
+    max_length: int | None = None  # it is cut after the hooks, which must see it whole
+    stops: bool = False  # the tool has raised Stop
 
-    record = result_record(call, status, content, active.state.prompts)
-    if source:
+
+def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | None) -> _Ending:
+    prompts = active.state.prompts
+    match outcome:
+        case Content():
+            return _Ending("ok", outcome)
+        case Failure():
+            return _Ending(outcome.status, outcome.content)
+        case None:
+            text = prompts.timed_out.format(seconds=round(seconds or 0, 2))
+            return _Ending("error" if tool.read_only else "unknown", Content(text))
+        case Unshowable():
+            text = prompts.unshowable.format(detail=outcome)
+            return _Ending("error", Content(text), max_length=MAX_ERROR)
+    if stop := stop_in(outcome):
+        return _Ending("error", Content(stop.detail), stops=True)
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("%s", active.journal.redact("".join(traceback.format_exception(outcome))))
+    return _Ending("error", Content(describe(outcome)), max_length=MAX_ERROR)
+
+
+async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
+    screened = hooks.Screened(active.journal.redact(ending.content.text))
+    if active.watchers("on_result"):
+        screened = await hooks.on_result(active, call, ending.status, screened.text)
+    text = shorten(screened.text, ending.max_length) if ending.max_length else screened.text
+    content = Content(text)
+    if not screened.withheld:
+        content.images = ending.content.images
+        content.structured = ending.content.structured
+    if ending.stops:
+        active.journal.stop(text, call.name)
+
+    record = result_record(call, ending.status, content, active.state.prompts)
+    if source := ending.source or screened.source:
         record["source"] = source
-    if withheld:
+    if screened.withheld:
         record["withheld"] = True
     if call.by_model:
         for extension in active.chain.having["_excerpt"]:

@@ -9,7 +9,10 @@
 import asyncio
 import inspect
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
 
 from plainloop.core.conversation import CallState, Content
 from plainloop.core.decide import Move, next_move
@@ -95,7 +98,8 @@ async def _check_new(active: ActiveRun, ready: ReadyCall) -> ReadyCall | Refusal
 
 
 async def _check_with_hooks(active: ActiveRun, ready: ReadyCall) -> ReadyCall | Refusal:
-    said = await hooks.before_call(active, ready.call, _as_validated(ready), may_edit=True)
+    arguments = _as_validated(ready.arguments, ready.keywords)
+    said = await hooks.before_call(active, ready.call, arguments, may_edit=True)
     if said.denial is not None:
         return Refusal("denied", said.denial, said.source)
     if said.arguments is not None:
@@ -111,7 +115,8 @@ async def _check_with_hooks(active: ActiveRun, ready: ReadyCall) -> ReadyCall | 
 async def _check_approved(active: ActiveRun, ready: ReadyCall) -> Verdict:
     call = ready.call
     assert call.approval
-    said = await hooks.before_call(active, call, _as_validated(ready), may_edit=False)
+    arguments = _as_validated(ready.arguments, ready.keywords)
+    said = await hooks.before_call(active, call, arguments, may_edit=False)
     if said.denial is not None:
         return Abandon() if call.started else Refusal("denied", said.denial, said.source)
     # Consent to one change is not consent to another, as when a file has changed meanwhile.
@@ -120,14 +125,20 @@ async def _check_approved(active: ActiveRun, ready: ReadyCall) -> Verdict:
     return ready
 
 
-def _as_validated(ready: ReadyCall) -> Json:
+def _as_validated(given: Any, valid: Any) -> Any:
     """A hook must see 600 where the tool will get 600, although the model wrote "600"."""
-    plain = {
-        name: value
-        for name, value in ready.keywords.items()
-        if name in ready.arguments and type(value) in (str, int, float, bool)
-    }
-    return ready.arguments | plain
+    if isinstance(valid, Enum):
+        valid = valid.value
+    if type(valid) in (str, int, float, bool):
+        return valid
+    if isinstance(given, dict):
+        fields = valid if isinstance(valid, Mapping) else getattr(valid, "__dict__", {})
+        return {name: _as_validated(item, fields.get(name)) for name, item in given.items()}
+    if isinstance(given, list) and isinstance(valid, list | tuple) and len(given) == len(valid):
+        return list(map(_as_validated, given, valid))
+    if isinstance(given, list) and isinstance(valid, set | frozenset):
+        return sorted((_as_validated(str(item), item) for item in valid), key=repr)
+    return given
 
 
 def validate(tools: dict[str, Tool], call: CallState, prompts: Prompts) -> ReadyCall | Refusal:

@@ -6,6 +6,7 @@
 - The text and call hooks may do I/O, and cover every run below theirs too. See hooks.py.
 """
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,13 @@ class Stop(Exception):
     def __init__(self, detail: str = "The run was stopped.") -> None:
         super().__init__(detail)
         self.detail = str(detail)
+
+
+def stop_in(error: object) -> Stop | None:
+    """The error if it is a Stop, or one that a TaskGroup has gathered."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(stop_in, error.exceptions)), None)
+    return error if isinstance(error, Stop) else None
 
 
 @dataclass(frozen=True)
@@ -154,7 +162,8 @@ _OWN_HOOKS = "_begin", "_around_request", "_compact", "_result_limit", "_excerpt
 
 
 def overrides(extension: Extension, hook: str) -> bool:
-    return getattr(type(extension), hook) is not getattr(Extension, hook)
+    is_inherited = getattr(type(extension), hook) is getattr(Extension, hook)
+    return hook in vars(extension) or not is_inherited
 
 
 class Chain:
@@ -162,7 +171,17 @@ class Chain:
 
     def __init__(self, extensions: Iterable[Extension]) -> None:
         extensions = list(extensions)
+        self._names: dict[int, str] = {}
+        seen: Counter[str] = Counter()
+        for extension in extensions:
+            seen[extension.name] += 1
+            number = seen[extension.name]
+            self._names[id(extension)] = extension.name + (f"#{number}" if number > 1 else "")
         self.having = {
             hook: [extension for extension in extensions if overrides(extension, hook)]
             for hook in (*STEERING_HOOKS, *TREE_HOOKS, *_OWN_HOOKS)
         }
+
+    def name_of(self, extension: Extension) -> str:
+        """Its name, with a number if an earlier one has the same."""
+        return self._names[id(extension)]

@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
+from plainloop.core import json_steps
 from plainloop.core.conversation import CallState
 from plainloop.core.records import CallStatus, FactData, ReplyData, WarningData
+from plainloop.core.state import State
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Call
 from plainloop.runtime.active import ActiveRun
-from plainloop.runtime.extension import Confirm, Deny, Extension, Stop
+from plainloop.runtime.extension import Confirm, Deny, Extension, stop_in
 from plainloop.runtime.invoke import call_user
 from plainloop.runtime.run_view import RunView, Source
 
@@ -41,7 +43,7 @@ async def on_message(active: ActiveRun, text: str, source: Source) -> str:
     return (await _screen(active, "on_message", text, source))[0]
 
 
-async def on_reply(active: ActiveRun, reply: ReplyData) -> ReplyData:
+async def on_reply(active: ActiveRun, reply: ReplyData, state: State) -> ReplyData:
     """Of a reply that is refused, only the usage is left, since it was paid for."""
     passed: Json = dict(reply)
     try:
@@ -51,25 +53,26 @@ async def on_reply(active: ActiveRun, reply: ReplyData) -> ReplyData:
         is_changed = passed != reply
         # The provider's own form of the reply can hold more words, such as quotations.
         seen = f"{reply.get('thought', '')}\n{reply.get('text', '')}"
-        for text in _words_in(reply.get("native")):
+        for text in words_in(reply.get("native")):
             if not is_changed and text not in seen:
                 is_changed = (await _screen(active, "on_reply", text, "model"))[0] != text
     except Refused as refused:
         return ReplyData(stop="withheld", usage=reply["usage"], detail=refused.detail)
-    if is_changed:  # these hold the words as they were, and a signed block cannot be edited
+    if is_changed:  # it holds the words as they were, and a signed block cannot be edited
         passed.pop("native", None)
-        passed.pop("step", None)
+    if "step" in passed:
+        passed["step"] = json_steps.rewritten(state, cast(ReplyData, passed))
     return cast(ReplyData, passed)
 
 
-def _words_in(native: Any) -> Iterator[str]:
+def words_in(native: Any) -> Iterator[str]:
     if isinstance(native, list):
         for item in native:
-            yield from _words_in(item)
+            yield from words_in(item)
     elif isinstance(native, dict):
         for key, value in native.items():
             if key not in (*_OPAQUE, "role", "status", "phase"):
-                yield from _words_in(value)
+                yield from words_in(value)
     elif isinstance(native, str):
         yield native
 
@@ -115,22 +118,23 @@ async def before_call(
     # One call at a time, so that a rule which adds up facts cannot let two pass at once.
     async with active.journal.judging:
         for extension, owner in watchers:
-            view = RunView(active, extension.name, call=call)
+            name = owner.chain.name_of(extension)
+            view = RunView(active, name, call=call)
             shown = _as_shown(call, arguments, "pending")
             try:
                 verdict = await _call_hook(extension, owner, "before_call", view, shown)
             except Refused as refused:
                 text = prompts.check_failed if refused.failed else prompts.not_started
-                return Said(denial=text, source=extension.name)
+                return Said(denial=text, source=name)
             match verdict:
                 case Deny(reason):
-                    return Said(denial=prompts.blocked.format(reason=reason), source=extension.name)
+                    return Said(denial=prompts.blocked.format(reason=reason), source=name)
                 case Confirm(reason):
                     said.question = f"{said.question or ''}\n{reason}".strip()
-                    said.source = extension.name
+                    said.source = name
                 case dict() if may_edit and verdict != arguments:
                     said.arguments = arguments = verdict
-                    said.source = said.source or extension.name
+                    said.source = said.source or name
     return said
 
 
@@ -156,36 +160,43 @@ async def _screen(
     """The text as the hooks leave it, and the last extension that changed it."""
     changed_by = None
     for extension, owner in active.watchers(hook):
-        view = RunView(active, extension.name, source, call)
+        view = RunView(active, owner.chain.name_of(extension), source, call)
         new = await _call_hook(extension, owner, hook, view, *about, text)
         if new is not None and new != text:
             text = new
-            changed_by = extension.name
+            changed_by = view._extension
     return text, changed_by
 
 
 async def _call_hook(
     extension: Extension, owner: ActiveRun, hook: str, view: RunView, *arguments: Any
 ) -> Any:
-    journal = view._active.journal
+    name = view._extension
     view._new_facts = {}
     try:
-        async with asyncio.timeout(extension.timeout):
-            value = await call_user(getattr(extension, hook), view, *arguments)
-        value = _checked(hook, value)
-    except Stop as stop:
-        _record_facts(view)
-        owner.journal.stop(stop.detail, extension.name)
-        raise Refused(extension.name, stop.detail, failed=False) from None
-    except (Exception, SystemExit) as error:
-        cause = "timed out" if isinstance(error, TimeoutError) else f"raised {type(error).__name__}"
-        detail = f"{extension.name}.{hook} {cause}."
-        if isinstance(error, _WrongReturn):
-            detail = f"{extension.name}.{hook} {error}"
+        value = _checked(hook, await _in_time(extension, hook, view, *arguments))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():  # the run is cancelled, so the hook is not to blame
+            raise
+        if stop := stop_in(error):
+            _record_facts(view)
+            owner.journal.stop(stop.detail, name)
+            raise Refused(name, stop.detail, failed=False) from None
+        detail = f"{name}.{hook} {_what_went_wrong(error)}."
         log.warning("%s\n%s", detail, "".join(traceback.format_tb(error.__traceback__)[-1:]))
-        journal.add("warning", WarningData(kind="extension", text=detail))
-        raise Refused(extension.name, detail, failed=True) from None
+        view._active.journal.add("warning", WarningData(kind="extension", text=detail))
+        raise Refused(name, detail, failed=True) from None
     _record_facts(view)
+    return value
+
+
+async def _in_time(extension: Extension, hook: str, *arguments: Any) -> Any:
+    async with asyncio.timeout(extension.timeout) as limit:
+        value = await call_user(getattr(extension, hook), *arguments)
+    deadline = limit.when()
+    if deadline and asyncio.get_running_loop().time() > deadline:  # it kept the timer from firing
+        raise TimeoutError
     return value
 
 
@@ -195,8 +206,14 @@ class _WrongReturn(Exception):
 
 def _checked(hook: str, value: Any) -> Any:
     if value is not None and not isinstance(value, _RETURNS.get(hook, str)):
-        raise _WrongReturn(f"may not return a {type(value).__name__}.")
+        raise _WrongReturn(type(value).__name__)
     return parse_json(dumps(value)) if isinstance(value, dict) else value
+
+
+def _what_went_wrong(error: BaseException) -> str:
+    if isinstance(error, _WrongReturn):
+        return f"may not return a {error}"
+    return "timed out" if isinstance(error, TimeoutError) else f"raised {type(error).__name__}"
 
 
 def _record_facts(view: RunView) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from plainloop.core.conversation import Content
 from plainloop.core.records import CallStatus
-from plainloop.core.text import Json, shorten
+from plainloop.core.text import Json
 from plainloop.runtime.threads import on_thread, start_on_thread
 from plainloop.typed.content import to_content
 
@@ -121,7 +121,7 @@ class _Invocation:
         try:
             return self._encode(value)
         except Exception as error:
-            return Unshowable(shorten(describe(error), 300))
+            return Unshowable(describe(error))
 
     async def _finish(self, value: Any) -> None:
         try:

@@ -80,7 +80,11 @@ class Journal:
         # A setup was cleaned when it was made, and all of an agent's runs share it.
         stored = dict(data) if kind == "setup" else clean(data)
         record = Record(self.root.seq + 1, kind, time.time(), stored)
-        apply(self.root, record)
+        try:
+            apply(self.root, record)
+        except Exception:
+            self.root.seq = record.seq - 1  # so that the journal is left with no gap
+            raise
         # The `end` event is sent later, with the Result, when the session is free again.
         self.writer.add(record, self._announce if self.emit and kind != "end" else None)
 

@@ -71,10 +71,11 @@ def _consult(active: AgentRun) -> Action:
     for extension in active.chain.having["decide"]:
         if not isinstance(action, Ask | WrapUp | Finish):
             break  # a Note or a Compact comes first, and then everything is decided again
+        name = active.chain.name_of(extension)
         try:
-            changed = extension.decide(RunView(active, extension.name), action)
+            changed = extension.decide(RunView(active, name), action)
         except Stop as stop:
-            active.journal.stop(stop.detail, extension.name)
+            active.journal.stop(stop.detail, name)
             return decide(active.state)
         if changed is not None and changed is not action:
             action = _within_rules(active.state, extension, action, changed)

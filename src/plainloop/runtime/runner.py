@@ -62,8 +62,12 @@ def opening(runner: Runner, name: str | None, key: str | None = None) -> Json:
     """The part of a `start` record that says whose run it is."""
     start: Json = {"run": new_id() + new_id(), "key": key, "agent": name}
     if runner.extensions:
-        start["extensions"] = [extension.name for extension in runner.extensions]
+        start["extensions"] = _names(runner)
     return start
+
+
+def _names(runner: Runner) -> list[str]:
+    return [runner.chain.name_of(extension) for extension in runner.extensions]
 
 
 def check_kind(runner: Runner, run: Run) -> None:
@@ -74,7 +78,7 @@ def check_kind(runner: Runner, run: Run) -> None:
 
 def check_extensions(runner: Runner, run: Run) -> None:
     """Otherwise a resume could quietly go on without a guard, or without redaction."""
-    names = {extension.name for extension in runner.extensions}
+    names = _names(runner)
     if missing := [name for name in run.extensions if name not in names]:
         raise UsageError(
             f"This run began with extensions that are now missing: {', '.join(missing)}. "

@@ -35,10 +35,11 @@ def _prepared(active: AgentRun) -> Setup | None:
     """None if an extension has stopped the run."""
     setup = active.agent.own_setup
     for extension in active.chain.having["prepare"]:
+        name = active.chain.name_of(extension)
         try:
-            changed = extension.prepare(RunView(active, extension.name), setup)
+            changed = extension.prepare(RunView(active, name), setup)
         except Stop as stop:
-            active.journal.stop(stop.detail, extension.name)
+            active.journal.stop(stop.detail, name)
             return None
         if not isinstance(changed, Setup | None):
             raise UsageError(f"{extension.name}.prepare must return a Setup or None.")

@@ -61,14 +61,8 @@ class Jobs:
         """`request` is an Idempotency-Key and the body's hash. A known key gives its first job."""
 
         async def work(sql: Query) -> Job:
-            if request[0] is not None:
-                query = (
-                    f'SELECT request_sha256, {_JOB} FROM jobs WHERE "user" = ? AND request_key = ?'
-                )
-                for sha256, *earlier in await sql(query, job.user, request[0]):
-                    if sha256 != request[1]:
-                        raise Conflict("This Idempotency-Key was used for another request.")
-                    return Job(*earlier)
+            if known := await self._known(sql, job.user, request):
+                return known
             turn = await self._place_for(sql, job)
             if admit:
                 await admit(sql)
@@ -78,6 +72,21 @@ class Jobs:
             return job
 
         return await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
+
+    async def known(self, user: str, request: tuple[str | None, str | None]) -> Job | None:
+        return await self._known(self._db.select, user, request)
+
+    async def _known(
+        self, sql: Query, user: str, request: tuple[str | None, str | None]
+    ) -> Job | None:
+        key, body = request
+        query = f'SELECT request_sha256, {_JOB} FROM jobs WHERE "user" = ? AND request_key = ?'
+        rows = [] if key is None else await sql(query, user, key)
+        for sha256, *earlier in rows:
+            if sha256 != body:
+                raise Conflict("This Idempotency-Key was used for another request.")
+            return Job(*earlier)
+        return None
 
     async def add_ended(self, job: Job) -> None:
         await self._insert(self._db.change, job, 0, (None, None))

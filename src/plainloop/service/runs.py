@@ -52,6 +52,8 @@ class Runs:
         self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
     ) -> Job:
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
+        if request_key and (known := await self.jobs.known(caller.user, (request_key, body))):
+            return known  # before its hooks see the message a second time
         id = _job_id()
         session = session or new_id()
         message = await self._screened(self.runners[agent], message, caller.user, session)

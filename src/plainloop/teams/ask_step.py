@@ -119,9 +119,10 @@ class AskRunner:
         """Record what the session does not have yet, and say what the request is made of."""
         stored = active.state.shared.given
         frame = messages.frame(model._record, self.definitions)
-        key, parts = given.new_parts(stored, self.messages)
+        hooked = [owner.chain.name_of(one) for one, owner in active.watchers("on_message")]
+        key, parts = given.new_parts(stored, self.messages, hooked)
         for digest, part in parts.items():
-            if "role" in part:
+            if hooked and "role" in part:
                 parts[digest] = await _screened(active, part)
         if given.digest(frame) not in stored:
             parts[given.digest(frame)] = frame
@@ -146,11 +147,15 @@ async def _screened(active: ActiveRun, message: Json) -> Json:
             {**part, "text": await screen(part["text"])} if "text" in part else part
             for part in content
         ]
-    if content == message.get("content"):
-        return message
-    return {name: value for name, value in message.items() if name != "native"} | {
-        "content": content
-    }
+    passed = {**message, "content": content}
+    is_changed = content != message.get("content")
+    native = message.get("native")
+    if isinstance(native, dict):  # it holds the words too, and the thinking
+        for text in hooks.words_in([native.get("data"), native.get("step")]):
+            is_changed = is_changed or await screen(text) != text
+    if is_changed:
+        passed.pop("native", None)
+    return passed
 
 
 def _finish(state: State) -> Finish | None:

@@ -104,15 +104,17 @@ async def _open(
     await runner.connect()
     if runner.limits.cost or here.active.run.has_cost_limit:
         runner.check_prices()
-    if here.call.child:
-        return await _resume(runner, here, journal, here.call.child)
+    child = here.call.child
+    if child and not (child.tried_again and child.stop and child.stop.get("failed")):
+        return await _resume(runner, here, journal, child)
+    # It is new, or a hook failed on its message, and so nothing of it can be resumed.
     return await _start(runner, here, journal, input, require)
 
 
 async def _resume(runner: Runner, here: CallScope, journal: Journal, child: Run) -> Runner | None:
     limits = vars(runner.limits)
     check_kind(runner, child)
-    gets_another_try = child.tried_again and not child.is_at(limits)
+    gets_another_try = child.tried_again and not (child.stop or child.is_at(limits))
     if not (child.was_cut_short or _is_paused(child) or gets_another_try):
         return None
     check_extensions(runner, child)

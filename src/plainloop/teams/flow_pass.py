@@ -27,6 +27,7 @@ from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
 
 GRACE = 1.0  # seconds for the code to reach a step that it has reached before
+_WITHHELD = object()  # in place of a value that an extension has refused or spoilt
 _MOMENT = 0.01  # for code between two steps to run
 
 # The step that this branch of the code finished last.
@@ -90,7 +91,7 @@ class FlowPass:
         try:
             step = make()
             call = await self._reach(step)
-            value = _load(step, call) if call and _gave_a_value(call) else None
+            value = _load(step, call) if call and call.status == "ok" else None
         except Exception as error:
             self._fault, call = self._fault or error, None
         if self.run.stopped or not (call and call.status):
@@ -99,7 +100,7 @@ class FlowPass:
             await asyncio.shield(self._never)
             raise AssertionError
         _after.set(call.id)
-        if not _gave_a_value(call):
+        if call.status != "ok" or value is _WITHHELD:
             self._failed_at = self._loop.time()
             raise _failure(call)
         return call, value
@@ -249,14 +250,14 @@ async def _let_others_run() -> None:
         await asyncio.sleep(0)
 
 
-def _gave_a_value(call: CallState) -> bool:
-    return call.status == "ok" and not call.withheld
-
-
 def _load(step: Step, call: CallState) -> Any:
+    if call.withheld:
+        return _WITHHELD
     try:
         return step.load(call.result.text)
     except ValueError as error:
+        if call.changed_by:
+            return _WITHHELD
         cause = explain(error).rstrip(".")
         raise _changed(
             f"the value of step {step.name!r} no longer fits its type ({cause})"
@@ -264,8 +265,9 @@ def _load(step: Step, call: CallState) -> Any:
 
 
 def _failure(call: CallState) -> StepFailed:
-    if call.withheld:
-        return StepFailed(call.name, "withheld", call.result.text)
+    if call.status == "ok":
+        detail = f"{call.changed_by} withheld its value, or left one that does not fit its type."
+        return StepFailed(call.name, "withheld", detail)
     end = call.child.end if call.child else None
     reason = end["reason"] if end and call.status == "error" else call.status
     detail = (call.denial["reason"] or "") if call.denial else call.result.text

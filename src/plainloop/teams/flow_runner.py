@@ -15,7 +15,7 @@ from plainloop.core.values import Limits
 from plainloop.errors import StepFailed, UsageError
 from plainloop.extensions.room.limits import is_shared
 from plainloop.runtime.active import ActiveRun, Caller
-from plainloop.runtime.extension import Chain, Extension, Stop
+from plainloop.runtime.extension import Chain, Extension, stop_in
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
 from plainloop.teams.flow_pass import FlowPass
@@ -89,8 +89,8 @@ class FlowRunner:
         if not run.stopped:
             active = ActiveRun(journal, caller, self.chain)
             flow_pass = await self._pass(journal.state, active.context(), active)
-            if isinstance(error := _first(flow_pass.error), Stop):
-                journal.stop(journal.redact(error.detail), self.name or "flow")
+            if stop := stop_in(flow_pass.error):
+                journal.stop(journal.redact(stop.detail), self.name or "flow")
 
         if run.stopped:
             for call in run.open_calls:

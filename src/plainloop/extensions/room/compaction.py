@@ -127,7 +127,8 @@ async def _summarise(
     except (ModelError, TimeoutError) as error:
         cause = str(error) or "The run's time is up."
     else:
-        assert reply
+        if not reply:  # the run was stopped meanwhile
+            return None, {}
         text = reply.get("text", "").strip()
         if text and reply["stop"] == "end" and "calls" not in reply:
             return text, request.usage
