@@ -12,11 +12,21 @@ from typing import Any, Literal
 
 from plainloop.core import json_steps
 from plainloop.core.conversation import CallState, Content, Reply
+from plainloop.core.records import CallStatus
 from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.visible import gap, shown
 
 _NOT_PORTABLE = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@dataclass
+class SentCall:
+    id: str
+    name: str
+    arguments: Json
+    status: CallStatus | None
+    result: Content
 
 
 @dataclass
@@ -26,7 +36,7 @@ class Message:
     role: Literal["user", "assistant", "tool"]
     text: str = ""
     images: list[Json] = field(default_factory=list)
-    calls: list[CallState] = field(default_factory=list)
+    calls: list[SentCall] = field(default_factory=list)
     native: Any = None
 
 
@@ -92,14 +102,14 @@ def _results(state: State, calls: list[CallState], index: int) -> Iterator[Messa
     yield Message("tool", calls=sent)
 
 
-def _for_wire(state: State, reply: Reply) -> list[CallState]:
+def _for_wire(state: State, reply: Reply) -> list[SentCall]:
     """A reply's calls with ids and names that this provider accepts: its own ids, or ours."""
     is_own = reply.origin == state.model.origin
     sent = []
     for call in reply.calls:
         id = call.provider_id if is_own and call.provider_id else call.id
         name = _NOT_PORTABLE.sub("_", call.through or call.name)[:64] or "unnamed"
-        sent.append(CallState(id, name, call.proposed, call.proposed, status=call.status))
+        sent.append(SentCall(id, name, call.proposed, call.status, call.result))
     return sent
 
 

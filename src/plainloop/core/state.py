@@ -106,6 +106,9 @@ class Run:
         tally.records_seen = len(self.records)
         return cast(T, tally)
 
+    def forget_tallies(self) -> None:
+        self._tallies.clear()
+
     @property
     def chain(self) -> tuple["Run", ...]:
         """Itself, its parent, and so on up."""
@@ -131,7 +134,9 @@ class Run:
 
     @property
     def has_cost_limit(self) -> bool:
-        return any(run.limits.cost for run in self.chain)
+        if self.limits.cost:
+            return True
+        return self.parent is not None and self.parent.has_cost_limit
 
     @property
     def open_calls(self) -> list[CallState]:

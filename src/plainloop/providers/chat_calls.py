@@ -71,7 +71,7 @@ class StreamedCalls:
         if call_id and call_id not in part.ids:
             self._ids_change |= bool(part.ids)
             part.ids.append(call_id)
-        if _opens_object(piece) and part.is_complete:
+        if part.pieces and _opens_object(piece) and part.is_complete:
             part.pieces.clear()  # an empty `{}`, which only held the place of these arguments
         if piece:
             part.pieces.append(piece)
@@ -80,6 +80,8 @@ class StreamedCalls:
 
     def finish(self) -> list[Part]:
         """One part for each call."""
+        if len(self.parts) < 2:
+            return self.parts
         calls: list[Part] = []
         for part in self.parts:
             earlier = _nearest(calls, part.index, part.id)
@@ -91,7 +93,7 @@ class StreamedCalls:
         return calls
 
     def _part_for(self, index: int | None, call_id: str, name: str, piece: str) -> Part:
-        last = _nearest(self.parts, index, call_id)
+        last = _nearest(self.parts, index, call_id) if self.parts else None
         if not last and call_id and not name:  # the index has changed, and the id has not
             last = next((part for part in reversed(self.parts) if call_id in part.ids), None)
         if not last or (name and _announces_another(last, call_id, name, piece)):

@@ -58,6 +58,7 @@ _STOPS: dict[StopReason, tuple[str, ...]] = {
     "overflow": ("model_context_window_exceeded", "model_length"),
     "invalid": ("schema_enforcement_failed",),
 }
+_BY_REASON = {reason: stop for stop, reasons in _STOPS.items() for reason in reasons}
 
 
 def new_reply(
@@ -71,7 +72,7 @@ def new_reply(
     native: object = None,
 ) -> Json:
     """`reason` is the provider's word for why it stopped; each call has id, name and arguments."""
-    stop = next((stop for stop, words in _STOPS.items() if reason.lower() in words), "unfinished")
+    stop = _BY_REASON.get(reason.lower(), "unfinished")
     stop = "refusal" if refusal else stop
     return {
         "text": text,
@@ -100,12 +101,16 @@ def as_text(arguments: object) -> str:
 
 
 def new_usage(total_input: object, output: object, read: object, written: object) -> Json:
-    names = "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"
-    counts = total_input, output, read, written
     return {
-        name: max(0, int(count)) if isinstance(count, int | float) else 0
-        for name, count in zip(names, counts, strict=True)
+        "input_tokens": _count(total_input),
+        "output_tokens": _count(output),
+        "cache_read_tokens": _count(read),
+        "cache_write_tokens": _count(written),
     }
+
+
+def _count(tokens: object) -> int:
+    return int(tokens) if isinstance(tokens, (int, float)) and tokens > 0 else 0
 
 
 def system_messages(system: str) -> list[Json]:

@@ -16,6 +16,7 @@ from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
 from plainloop.runtime.extension import Chain, Extension, Setup
 from plainloop.runtime.journal import Journal
+from plainloop.runtime.run_view import RunView
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 
@@ -70,6 +71,8 @@ class ActiveRun:
         This run's own come first, and the top run's last, so the top has the last word.
         """
         above = self.caller.parent.watchers(hook) if self.caller.parent else []
+        if not self.chain.having[hook]:
+            return above
         own = [
             (extension, self)
             for extension in self.chain.having[hook]
@@ -84,7 +87,19 @@ class AgentRun(ActiveRun):
         self.agent = agent
         self.skip_after_error = agent.skip_after_error
         self.setup: Setup | None = None  # the last that was journalled
+        self.has_earlier_tools = False  # `tools` are those of a reply from before a resume
         self.requests = Requests()
+        self.preparers = self._with_views("prepare")
+        self.deciders = self._with_views("decide")
+
+    def _with_views(self, hook: str) -> list[tuple[Extension, RunView]]:
+        chain = self.chain
+        return [(one, RunView(self, chain.name_of(one))) for one in chain.having[hook]]
+
+    def close(self) -> None:
+        """Undo the reference cycles, so that a long history is freed at once."""
+        self.preparers = self.deciders = []
+        self.run.forget_tallies()
 
     async def begin(self) -> None:
         """plainloop's own extensions may have work to do first, such as recalling memories."""

@@ -79,7 +79,7 @@ async def send(active: ActiveRun, request: Request) -> ReplyData | None:
 async def _send(active: ActiveRun, request: Request) -> ReplyData:
     journal = active.journal
     target = await request.model._connect()
-    journal.keep_secrets_of(request.model)
+    journal.secrets |= request.model._secrets  # connecting may have found another key
     action = Ask(request.max_tokens, request.last, request.without)
     body, sha256 = request.requests.build(request.state, action)
     await journal.append("request", {**as_record(action), "sha256": sha256, **request.made_of})

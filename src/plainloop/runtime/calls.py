@@ -24,7 +24,7 @@ from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, judge, log, pr
 from plainloop.runtime.extension import stop_in
 from plainloop.runtime.invoke import Failure, Outcome, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import new_id
-from plainloop.runtime.scope import inside
+from plainloop.runtime.scope import CallScope
 from plainloop.runtime.streams import wait_for_reader
 from plainloop.tool import Tool
 
@@ -206,7 +206,7 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
     seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
     left_running = stragglers.Watch(active.journal, call.name)
     try:
-        with inside(active, call):
+        with CallScope(active, call):
             outcome = await invoke(tool.function, keywords, seconds, tool._encode, left_running)
     except Unwind as unwind:
         if unwind.error:

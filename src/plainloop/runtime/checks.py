@@ -22,7 +22,7 @@ from plainloop.core.text import Json, shorten
 from plainloop.runtime import hooks
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.invoke import invoke
-from plainloop.runtime.scope import inside
+from plainloop.runtime.scope import CallScope
 from plainloop.tool import ALL_ARGUMENTS, Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
@@ -171,7 +171,7 @@ async def preview(active: ActiveRun, ready: ReadyCall) -> str | BaseException | 
     tool = ready.tool
     if not tool._preview:
         return None
-    with inside(active, ready.call):
+    with CallScope(active, ready.call):
         shown = await invoke(tool._preview, ready.keywords, tool.timeout)
     if not isinstance(shown, Content):
         return shown or TimeoutError()

@@ -143,12 +143,16 @@ class AgentConfig:
         return plain.rehearse(blank, Context("", None, None, ""))
 
     async def work(self, journal: Journal, caller: Caller) -> None:
-        await loop(AgentRun(journal, caller, self))
+        active = AgentRun(journal, caller, self)
+        try:
+            await loop(active)
+        finally:
+            active.close()
 
     def answer(self, text: str) -> Any:
         return self.output.parse(text)
 
-    @property
+    @cached_property
     def own_setup(self) -> Setup:
         """Before any extension's `prepare`. The first of those replaces a model function."""
         assert isinstance(self.instructions, str)

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic_core import to_json
+
 from plainloop.core.apply import apply
 from plainloop.core.clock import deadline
 from plainloop.core.conversation import CallState
@@ -77,8 +79,7 @@ class Journal:
             if kind in ("start", "resume", "end"):
                 kind = f"child_{kind}"
             data = {**data, "in": self.path}
-        # A setup was cleaned when it was made, and all of an agent's runs share it.
-        stored = dict(data) if kind == "setup" else clean(data)
+        stored = dict(data) if _can_be_kept_as_it_is(kind, data) else clean(data)
         record = Record(self.root.seq + 1, kind, time.time(), stored)
         try:
             apply(self.root, record)
@@ -127,6 +128,18 @@ class Journal:
         used = run.clock.seconds + time.time() - self.state.time
         own = max(0.0, (run.limits.seconds if to_the_end else deadline(run)) - used)
         return own if parents is None else min(own, parents)
+
+
+def _can_be_kept_as_it_is(kind: str, data: Mapping[str, Any]) -> bool:
+    """`clean` copies a record piece by piece, which is too slow for those of every step."""
+    if kind == "setup":  # it was cleaned when it was made, and all of an agent's runs share it
+        return True
+    if kind not in ("request", "reply", "result"):  # nothing outside keeps hold of these
+        return False
+    try:
+        return b"\\u0000" not in to_json(data)
+    except ValueError:  # half of a surrogate pair
+        return False
 
 
 class Rehearsal(Journal):

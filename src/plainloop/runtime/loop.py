@@ -29,7 +29,6 @@ from plainloop.runtime.active import AgentRun
 from plainloop.runtime.ask import ask
 from plainloop.runtime.calls import run_calls
 from plainloop.runtime.extension import Extension, Stop
-from plainloop.runtime.run_view import RunView
 from plainloop.runtime.setup import set_up
 
 MAX_NOTES = 50  # in a row, beyond which an extension would never let a request be sent
@@ -59,7 +58,7 @@ async def loop(active: AgentRun) -> None:
 
 def next_action(active: AgentRun) -> Action:
     action = _consult(active)
-    if isinstance(action, Ask | Compact) and set_up(active):
+    if isinstance(action, (Ask, Compact)) and set_up(active):
         action = _consult(active)  # with another model or other tools, sizes and prices differ
     return action
 
@@ -68,14 +67,13 @@ def _consult(active: AgentRun) -> Action:
     action = decide(active.state)
     if active.run.open_calls or active.run.stopped:
         return action
-    for extension in active.chain.having["decide"]:
-        if not isinstance(action, Ask | WrapUp | Finish):
+    for extension, view in active.deciders:
+        if not isinstance(action, (Ask, WrapUp, Finish)):
             break  # a Note or a Compact comes first, and then everything is decided again
-        name = active.chain.name_of(extension)
         try:
-            changed = extension.decide(RunView(active, name), action)
+            changed = extension.decide(view, action)
         except Stop as stop:
-            active.journal.stop(stop.detail, name)
+            active.journal.stop(stop.detail, active.chain.name_of(extension))
             return decide(active.state)
         if changed is not None and changed is not action:
             action = _within_rules(active.state, extension, action, changed)

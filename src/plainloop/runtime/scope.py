@@ -1,7 +1,5 @@
 """How plainloop's own tools reach the run that calls them. A user's tools get a Context."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -17,6 +15,12 @@ class CallScope:
     active: ActiveRun
     call: CallState
 
+    def __enter__(self) -> None:
+        self._outer = current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._outer)
+
     @property
     def journal(self) -> Journal:
         return self.active.journal
@@ -31,15 +35,6 @@ class CallScope:
 
 
 current: ContextVar[CallScope] = ContextVar("plainloop.scope")
-
-
-@contextmanager
-def inside(active: ActiveRun, call: CallState) -> Iterator[None]:
-    outer = current.set(CallScope(active, call))
-    try:
-        yield
-    finally:
-        current.reset(outer)
 
 
 def scope() -> CallScope:

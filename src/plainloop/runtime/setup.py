@@ -8,7 +8,6 @@ from plainloop.core.text import Json
 from plainloop.errors import UsageError
 from plainloop.runtime.active import AgentRun
 from plainloop.runtime.extension import Setup, Stop
-from plainloop.runtime.run_view import RunView
 
 
 def set_up(active: AgentRun) -> bool:
@@ -16,12 +15,12 @@ def set_up(active: AgentRun) -> bool:
     setup = None if active.run.stopped else _prepared(active)
     if setup is None:
         return True
+    is_the_same = setup is active.setup or setup == active.setup
+    if is_the_same and not active.has_earlier_tools:
+        return False
     offered = {tool.name: tool for tool in (*setup.tools, *setup.held_back)}
     taken_away = [name for name in active.agent.toolbox.tools if name not in offered]
     _choose_tools(active, offered, taken_away)
-    if setup == active.setup:
-        return False
-
     active.setup = setup
     active.model = setup.model
     active.journal.keep_secrets_of(setup.model)
@@ -34,23 +33,24 @@ def set_up(active: AgentRun) -> bool:
 def _prepared(active: AgentRun) -> Setup | None:
     """None if an extension has stopped the run."""
     setup = active.agent.own_setup
-    for extension in active.chain.having["prepare"]:
-        name = active.chain.name_of(extension)
+    for extension, view in active.preparers:
         try:
-            changed = extension.prepare(RunView(active, name), setup)
+            changed = extension.prepare(view, setup)
         except Stop as stop:
-            active.journal.stop(stop.detail, name)
+            active.journal.stop(stop.detail, active.chain.name_of(extension))
             return None
-        if not isinstance(changed, Setup | None):
+        if isinstance(changed, Setup):
+            setup = changed
+        elif changed is not None:
             raise UsageError(f"{extension.name}.prepare must return a Setup or None.")
-        setup = changed or setup
     return setup
 
 
 def _choose_tools(active: AgentRun, offered: Json, taken_away: list[str]) -> None:
     """A reply may call the tools that its own request offered, even if it was long ago."""
     reply = active.run.reply
-    if reply and active.run.open_calls:
+    active.has_earlier_tools = bool(active.run.open_calls)
+    if reply and active.has_earlier_tools:
         taken_away = reply.taken_away
     active.tools = active.agent.toolbox.tools | offered
     for name in taken_away:

@@ -79,8 +79,10 @@ class SQLiteFile:
 
     async def _commit(self, work: Callable[[sqlite3.Connection], T], sync: bool) -> T:
         def transaction(db: sqlite3.Connection) -> T:
-            self._check_guard()
+            if self._guard:
+                self._guard.check_now_and_then()
             if sync:
+                self._check_guard()
                 db.execute("PRAGMA synchronous = FULL")
             try:
                 with db:  # which rolls back. Its own COMMIT would be compiled anew each time.
@@ -104,6 +106,7 @@ class SQLiteFile:
             async def sql(query: str, *values: object) -> list[Any]:
                 return db.execute(query, values).fetchall()
 
+            self._check_guard()
             db.execute("SAVEPOINT work")  # since the commit may be shared
             try:  # no statement suspends, so the work runs to its end in one go
                 next(work(sql).__await__())

@@ -6,12 +6,15 @@ that, no other would see.
 """
 
 import os
+import time
 import weakref
 from contextlib import suppress
 
 from plainloop.errors import StoreError
 
 Identity = tuple[int, int]  # the device and the inode, which all of a file's names share
+
+_RECENT = 0.05  # seconds
 
 
 def identity_of(path: str | os.PathLike[str]) -> Identity | None:
@@ -29,8 +32,18 @@ class Guard:
         self._store = paths[0]
         self.files = {path: identity for path in paths if (identity := identity_of(path))}
         self._locks = _locks_on(set(self.files.values()))
+        self._checked = 0.0
+
+    def check_now_and_then(self) -> None:
+        """For a commit that no effect depends on. A check costs about as much as the commit."""
+        if time.monotonic() > self._checked + _RECENT:
+            self.check()
 
     def check(self) -> None:
+        self._check()
+        self._checked = time.monotonic()
+
+    def _check(self) -> None:
         for path, identity in self.files.items():
             if identity_of(path) != identity:
                 raise self._refusal(f"{os.path.basename(path)} was removed or replaced")
@@ -53,7 +66,7 @@ class _Lock:
     """What Linux says of one of this process's descriptors, which includes its locks."""
 
     def __init__(self, descriptor: str) -> None:
-        # Kept open, because it is read before every commit.
+        # Kept open, because it is read often.
         self._report = os.open(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY)
         weakref.finalize(self, os.close, self._report)
 

@@ -50,6 +50,18 @@ def rates_of(run: Run, model: Model) -> Rates:
     return model._rates if run.has_cost_limit else Rates()
 
 
+def is_far_from_limits(state: State) -> bool:
+    """True of most steps of most runs, which then need none of the sums below."""
+    run = state.run
+    limits = run.limits
+    if run.parent or limits.tokens or limits.cost or limits.seconds:
+        return False
+    if run.fit.refused_room or state.windows.learned(state.model):
+        return False
+    largest = max(state.size.tokens, state.size.estimate) + state.model.max_tokens
+    return run.steps < (limits.steps or math.inf) and largest <= context_limit(state)
+
+
 def limit_reached(state: State, rates: Rates) -> str | None:
     """The limit that forbids another ordinary step, if any."""
     run = state.run
@@ -130,6 +142,8 @@ def nearly_spent(state: State, rates: Rates) -> str | None:
 def affordable(state: State, rates: Rates) -> float:
     """The input tokens that the budgets still pay for, beside the shortest reply."""
     budgets = _budgets(state.run, rates).values()
+    if not budgets:
+        return math.inf
     counts = ((b.left - MIN_REPLY * b.output_rate) / b.input_rate for b in budgets if b.input_rate)
     return min(counts, default=math.inf)
 

@@ -9,6 +9,7 @@ from plainloop.core.prompts import READER
 from plainloop.core.records import Record, ReplyData
 from plainloop.core.settings import Rates
 from plainloop.core.state import Run, State, Tally
+from plainloop.core.text import estimate_tokens
 from plainloop.extensions.room import alarms, limits, long_results, overflow, shares
 from plainloop.extensions.room.compaction import compact
 from plainloop.extensions.room.fitting import TooLarge, fit_budget, fit_context, fit_first_step
@@ -16,6 +17,8 @@ from plainloop.runtime.active import ActiveRun, AgentRun
 from plainloop.runtime.ask import Request
 from plainloop.runtime.extension import Extension, Proceed, Setup
 from plainloop.runtime.run_view import RunView
+
+_PLAIN_ASK = Ask()
 
 
 class Room(Extension):
@@ -33,6 +36,8 @@ class Room(Extension):
         if isinstance(action, Finish):
             return None
         state = run._active.state
+        if action == _PLAIN_ASK and limits.is_far_from_limits(state):
+            return None
         rates = limits.rates_of(state.run, run._active.model)
         try:
             if isinstance(action, Ask) and state.run.wrapping_up:
@@ -63,7 +68,7 @@ class Room(Extension):
         return limits.result_limit(active.state, limits.rates_of(active.run, active.model))
 
     def _excerpt(self, active: ActiveRun, call: CallState, text: str) -> str | None:
-        if len(text) < limits.MIN_RESULT // 2:  # most are, and this saves working out the limit
+        if estimate_tokens(text) <= limits.MIN_RESULT:  # which saves working out the limit
             return None
         return long_results.excerpt(call, text, self._result_limit(active), active.state.prompts)
 
