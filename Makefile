@@ -67,11 +67,11 @@ venv-module:
 	@touch $@
 
 # What the tests run, as COMMAND:PACKAGE. A test whose program is missing is skipped by name.
-PROGRAMS := git:git bwrap:bubblewrap npm:npm initdb:postgresql redis-server:redis-server chromium:chromium
+PROGRAMS := git:git bwrap:bubblewrap npm:npm initdb:postgresql pgbouncer:pgbouncer redis-server:redis-server chromium:chromium
 POSTGRES := $(lastword $(wildcard /usr/lib/postgresql/*/bin))
 programs: | $(BIN)/pip
 	@missing=; for pair in $(PROGRAMS); do \
-		PATH=$$PATH:$(POSTGRES) command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; done; \
+		PATH=$$PATH:/usr/sbin:$(POSTGRES) command -v $${pair%:*} >/dev/null || missing="$$missing $${pair#*:}"; done; \
 	if [ -z "$$missing" ]; then :; \
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \

@@ -329,3 +329,12 @@ async def test_a_crowd_of_runs_shares_commits_and_each_is_stored_whole(provider,
     assert {result.output for result in results} == {"3"}
     assert [kind for kind, _ in records(store)] == alone * 101
     assert statements.count("COMMIT") < 100 * 4  # a run makes seven when it is alone
+
+
+@pytest.mark.parametrize("name", [None, "new.db"])
+def test_an_sqlite_that_is_too_old_is_named_before_anything_is_made(monkeypatch, tmp_path, name):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(StoreError, match=r"^plainloop needs SQLite 3\.35 or newer.*has 3\.34\.1"):
+        Agent(ScriptedModel("Hi"), store=name).run_sync("Hi")
+    assert not (tmp_path / "new.db").exists()

@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers on loopback."""
+"""Throwaway PostgreSQL, PgBouncer and Redis servers on loopback."""
 
 import itertools
 import os
@@ -84,6 +84,42 @@ class Postgres:
 
     def __exit__(self, *_):
         self.stop()
+        shutil.rmtree(self._folder)
+
+
+class PgBouncer:
+    """In transaction mode, with few sessions, which it hands out in turn."""
+
+    def __init__(self, postgres):
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if not program:
+            pytest.skip("PgBouncer is not installed: sudo apt-get install pgbouncer")
+        self._postgres, self._port = postgres, free_port()
+        self._folder = Path(tempfile.mkdtemp())
+        (self._folder / "users").write_text('"test" "pg-password"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres._port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self._port}\n"
+            "unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        user = postgres._as["user"]
+        if user:
+            shutil.chown(self._folder, user)
+        with (log := self._folder / "log").open("w") as file:
+            command = [program, "pgbouncer.ini"]
+            self._process = subprocess.Popen(command, stderr=file, cwd=self._folder, user=user)
+        _wait(lambda: "process up" in log.read_text(), self._process, log)
+
+    def in_front_of(self, url):
+        return url.replace(f":{self._postgres._port}/", f":{self._port}/")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
         shutil.rmtree(self._folder)
 
 

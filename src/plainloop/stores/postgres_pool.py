@@ -15,18 +15,13 @@ from plainloop.connections import for_this_loop
 from plainloop.errors import PlainloopError, StoreError
 from plainloop.stores.base import Query, without_password
 from plainloop.stores.migrations import FORMAT_VERSION, POSTGRES, too_new
+from plainloop.stores.postgres_connections import Connections, connect
+from plainloop.stores.postgres_url import address_of
 
 T = TypeVar("T")
 
 AWAY_SECONDS = 30.0
-CONNECTIONS = 10
 
-_SETTINGS = {
-    "search_path": "plainloop",
-    "application_name": "plainloop",
-    "idle_in_transaction_session_timeout": "10s",  # so a paused process lets go of its locks
-    "jit": "off",
-}
 # SQLSTATE classes: a lost connection, a deadlock, too many clients, a shutdown, the above timeout.
 _TEMPORARY = "08", "40", "53300", "57P", "25P03"
 _FAILURES = OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError
@@ -42,15 +37,15 @@ class Postgres:
         return f"({column}::json ->> '{name}')"
 
     async def change(self, query: str, *values: object) -> list[Any]:
-        return list(await self._run(lambda db: db.fetch(_numbered(query), *values)))
+        return await self._run(lambda connections: connections.fetch(_numbered(query), *values))
 
     select = change
 
     async def transact(
         self, work: Callable[[Query], Awaitable[T]], *, sync: bool = False, lock: str | None = None
     ) -> T:
-        async def in_transaction(db: Any) -> T:
-            async with db.transaction():
+        async def in_transaction(connections: Connections) -> T:
+            async with connections.transaction() as db:
                 if lock is not None:
                     await db.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", lock)
                 return await work(lambda query, *values: db.fetch(_numbered(query), *values))
@@ -60,30 +55,31 @@ class Postgres:
     async def tidy(self) -> None:
         """That is for the server's own vacuum."""
 
-    async def _run(self, work: Callable[[Any], Awaitable[T]]) -> T:
+    async def _run(self, work: Callable[[Connections], Awaitable[T]]) -> T:
         deadline = time.monotonic() + AWAY_SECONDS
         while True:
             try:
-                pool = await for_this_loop(self._url, lambda: _Opening(self._url))
+                connections = await for_this_loop(self._url, lambda: _Opening(self._url))
                 self._reached = True
-                async with pool.acquire() as db:
-                    return await work(db)
+                return await work(connections)
             except PlainloopError:
                 raise
             except (*_FAILURES, asyncpg.InternalClientError) as error:
                 # A server that was never reached is more likely a wrong address than a restart.
                 if not (self._reached and _is_temporary(error)) or time.monotonic() > deadline:
-                    # What is wrong with an address is not told, since that can quote its password.
-                    cause = (
-                        "it is not a valid URL"
-                        if isinstance(error, ValueError) and not self._reached
-                        else error
-                    )
                     where = without_password(self._url)
                     raise StoreError(
-                        f"Cannot use the store {where}: {str(cause) or 'no answer'}."
+                        f"Cannot use the store {where}: {self._cause(error)}."
                     ) from None
             await asyncio.sleep(random.uniform(0.05, 0.3))
+
+    def _cause(self, error: Exception) -> str:
+        is_about_the_url = isinstance(error, ValueError) and not isinstance(error, OSError)
+        if self._reached or not is_about_the_url:
+            return str(error) or "no answer"
+        if "root certificate" in str(error):
+            return "its sslmode needs sslrootcert=FILE, or sslrootcert=system"
+        return "it is not a valid URL"  # and no more, since the error can quote its password
 
 
 class _Opening:
@@ -92,29 +88,18 @@ class _Opening:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    async def __aenter__(self) -> Any:
-        async def no_reset(_: object) -> None:
-            """No session state is ever set, so there is none to spend a round trip on."""
-
-        self._pool = await asyncpg.create_pool(
-            self._url,
-            min_size=0,
-            max_size=CONNECTIONS,
-            timeout=10,
-            command_timeout=60,
-            server_settings=_SETTINGS,
-            reset=no_reset,
-        )
+    async def __aenter__(self) -> Connections:
+        self._connections = await connect(address_of(self._url))
         try:
-            async with self._pool.acquire() as db, db.transaction():
+            async with self._connections.transaction() as db:
                 await self._migrate(db)
         except BaseException:
-            self._pool.terminate()
+            self._connections.pool.terminate()
             raise
-        return self._pool
+        return self._connections
 
     async def __aexit__(self, *_: object) -> None:
-        self._pool.terminate()
+        self._connections.pool.terminate()
         await asyncio.sleep(0)  # in which its sockets close
 
     async def _migrate(self, db: Any) -> None:

@@ -26,6 +26,7 @@ _Work = Callable[[sqlite3.Connection], Any]
 
 APPLICATION_ID = int.from_bytes(b"PLNL")
 BUSY_SECONDS = 30.0
+_OLDEST_SQLITE = 3, 35  # the first with RETURNING
 
 # One lock for every store, so that a fork can find them all at rest.
 _lock = threading.Lock()
@@ -166,6 +167,7 @@ class SQLiteFile:
     def _connection(self) -> sqlite3.Connection:
         if self._db:
             return self._db
+        _check_sqlite_version()
         if self.path and not os.path.exists(self.path):
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             # SQLite would make it readable by all, and conversations are private.
@@ -233,6 +235,15 @@ def is_store_file(path: str | os.PathLike[str]) -> bool:
             if database._guard and identity in database._guard.files.values():
                 return True
     return False
+
+
+def _check_sqlite_version() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise StoreError(
+            f"plainloop needs SQLite {needed} or newer, and this Python has "
+            f"{sqlite3.sqlite_version}. Use a Python from uv or conda, or a postgresql:// store."
+        )
 
 
 def _paths_of(store: str) -> list[str]:
