@@ -19,6 +19,7 @@ from plainloop.cli import (
     running,
     serving,
     tools,
+    upkeep,
 )
 from plainloop.cli.environment import load_env
 from plainloop.cli.terminal import complain
@@ -38,7 +39,7 @@ def _app() -> App:
         *(inspecting.pending, running.approve, running.deny),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
         *(inspecting.export, inspecting.import_, evaluating.eval_, tools.tools, mcp_server.mcp),
-        *(serving.serve, serving.worker),
+        *(serving.serve, serving.worker, upkeep.backup),
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)

@@ -46,7 +46,7 @@ class SQLiteStore(Store):
         await super().release(lease)
         if self._commits > _TIDY_AFTER and not self.db.is_shared:
             self._commits = 0
-            await self.db.tidy()
+            await self.db.empty_log()
 
 
 class _Memories(FactStore):

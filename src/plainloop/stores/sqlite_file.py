@@ -20,6 +20,7 @@ from plainloop.stores.base import Query
 from plainloop.stores.grouping import Group
 from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
 from plainloop.stores.sqlite_guard import Guard, identity_of
+from plainloop.stores.sqlite_log import Leftovers, empty_log
 
 T = TypeVar("T")
 _Work = Callable[[sqlite3.Connection], Any]
@@ -51,7 +52,8 @@ class SQLiteFile:
         self._db: sqlite3.Connection | None = None
         self._group: Group[tuple[_Work, bool]] | None = None
         self._guard: Guard | None = None
-        self._paths = _paths_of(path) if path else []
+        self._paths = paths_of(path) if path else []
+        self._leftovers = Leftovers(path) if path else None
         _watch_forks()
         if path:
             with _lock:
@@ -95,7 +97,10 @@ class SQLiteFile:
                 if sync:
                     db.execute("PRAGMA synchronous = NORMAL")
 
-        return await self.run(transaction)
+        outcome = await self.run(transaction)
+        if self._leftovers:
+            self._leftovers.remove_if_marked(self._try_to_empty_log)
+        return outcome
 
     def field(self, column: str, name: str) -> str:
         return f"json_extract({column}, '$.{name}')"
@@ -131,13 +136,23 @@ class SQLiteFile:
         return await self.run(lambda db: db.execute(query, values).fetchall())
 
     async def tidy(self) -> None:
+        """Take erased text out of the log: now, or as soon as no other process is reading it."""
+        if not await self.empty_log() and self._leftovers:
+            self._leftovers.remove_when_possible(self._try_to_empty_log)
+
+    async def empty_log(self) -> bool:
         """Empty the write-ahead log into the file, unless another process is using it."""
+        return await self.run(self._empty_log)
 
-        def checkpoint(db: sqlite3.Connection) -> None:
-            self._check_guard()
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    def _try_to_empty_log(self) -> bool:
+        with _lock:
+            if not self.exists():  # a fork closed it, and it has been removed since
+                return True
+            return self._empty_log(self._connection())
 
-        await self.run(checkpoint)
+    def _empty_log(self, db: sqlite3.Connection) -> bool:
+        self._check_guard()
+        return empty_log(db)
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do the work with each statement committed by itself."""
@@ -185,7 +200,7 @@ class SQLiteFile:
             raise
         self._db, self._close = db, weakref.finalize(self, db.close)
         if self.path:
-            self._paths = _paths_of(self.path)  # a link may lead somewhere else by now
+            self._paths = paths_of(self.path)  # a link may lead somewhere else by now
             self._guard = Guard(self._paths)
         return db
 
@@ -246,7 +261,7 @@ def _check_sqlite_version() -> None:
         )
 
 
-def _paths_of(store: str) -> list[str]:
+def paths_of(store: str) -> list[str]:
     real = os.path.realpath(store)
     return [real + ending for ending in _ENDINGS]
 
