@@ -31,6 +31,7 @@ class StepFailed(PlainloopError):
     """Raised inside a flow, where it may be caught. The same is raised each time it is resumed.
 
     `reason` is error, denied or unknown, or for an agent or a flow, the reason of its Result.
+    With the reason model_error, a provider refused the request, and this is a ModelError too.
     """
 
     def __init__(self, step: str, reason: str, detail: str) -> None:

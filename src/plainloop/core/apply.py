@@ -153,7 +153,7 @@ def _start(state: State, data: StartData) -> None:
 
 def _resume(state: State, data: ResumeData) -> None:
     run = state.run
-    if run.flow and run.end and run.end.get("reason") == "step":
+    if run.flow and run.end and (run.end.get("reason") == "step" or "refusal" in run.end):
         nesting.reopen_failed_steps(run.flow)
     if not run.flow and _had_given_up(run):
         _start_afresh(state)

@@ -61,6 +61,7 @@ class EndData(TypedDict):
     detail: NotRequired[str]
     output: NotRequired[str]
     shared: NotRequired[bool]  # the limit that stopped it is that of a run above it
+    refusal: NotRequired[Json]  # the `kind` and `status` with which a provider refused a request
     by: NotRequired[str]  # who cancelled it
     at: NotRequired[float]
 

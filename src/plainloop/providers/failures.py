@@ -71,6 +71,15 @@ def is_outage(error: ModelError) -> bool:
     return error.retryable or error.kind == "quota"
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the fault is in this one request. A wrong key or model name would fail them all."""
+    if not isinstance(error, ModelError) or error.retryable:
+        return False
+    if error.kind == "request":
+        return error.status in (None, 400, 415, 422, 451)
+    return error.kind == "overflow"
+
+
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelError:
     try:
         body = json.loads(text)

@@ -19,6 +19,7 @@ from plainloop.errors import ModelError, UsageError
 from plainloop.providers import prices
 from plainloop.providers.attempts import until_it_works
 from plainloop.providers.failures import InvalidCall, StaleThinking, is_outage
+from plainloop.providers.keys import count_in, is_secret
 from plainloop.providers.presets import PRESETS, Thinking, settings_for
 from plainloop.providers.request import WIRES, Requests
 from plainloop.providers.transport import exchange
@@ -71,6 +72,7 @@ class Model:
         self._secrets: set[str] = set()
         self._targets: dict[object, tuple[str, dict[str, str]]] = {}
         self._add_secrets(self._key(), *_credentials(self._url, self._headers))
+        count_in(self)
 
         for option, value in (("window", window), ("max_tokens", max_tokens), ("timeout", timeout)):
             if value is not None:
@@ -179,8 +181,7 @@ class Model:
         return Rates(max(plain, written) / 1000, output / 1000)
 
     def _add_secrets(self, *found: str) -> None:
-        # Shorter ones are placeholders such as "none", and would match ordinary words.
-        self._secrets = self._secrets | {secret for secret in found if len(secret) >= 8}
+        self._secrets = self._secrets | set(filter(is_secret, found))
 
     def _redact(self, text: str) -> str:
         return redacted(text, self._secrets)

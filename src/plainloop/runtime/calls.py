@@ -10,7 +10,7 @@
 import asyncio
 import logging
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from plainloop.core.conversation import CallState, Content, call_key
@@ -30,6 +30,9 @@ from plainloop.tool import Tool
 
 MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
 MAX_ERROR = 1000  # characters of an exception that are kept
+_HOLDS_A_KEY = (
+    "it holds a model's key; if that is only a placeholder, use a short one, such as 'none'"
+)
 
 
 async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
@@ -254,7 +257,8 @@ def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | No
 
 
 async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
-    screened = hooks.Screened(active.journal.redact(ending.content.text))
+    ending = _without_secrets(active, call, ending)
+    screened = hooks.Screened(ending.content.text)
     if active.watchers("on_result"):
         screened = await hooks.on_result(active, call, ending.status, screened.text)
     text = shorten(screened.text, ending.max_length) if ending.max_length else screened.text
@@ -279,6 +283,22 @@ async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
     # But code may act on a result at once, so that one is always stored first.
     if not (call.repeatable and call.by_model):
         await active.journal.writer.commit()
+
+
+def _without_secrets(active: ActiveRun, call: CallState, ending: _Ending) -> _Ending:
+    """Code takes a value for true, so one that would have to be changed is refused."""
+    text = ending.content.text
+    if ending.status == "ok" and call.by_model:
+        redacted = active.journal.redact_own(text)
+    else:
+        redacted = active.journal.redact(text)
+    if redacted == text:
+        return ending
+    if ending.status == "ok" and not call.by_model:
+        return _Ending(
+            "error", Content(active.state.prompts.unshowable.format(detail=_HOLDS_A_KEY))
+        )
+    return replace(ending, content=replace(ending.content, text=redacted))
 
 
 async def _abandon(active: ActiveRun, call: CallState) -> None:

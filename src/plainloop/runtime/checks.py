@@ -175,7 +175,7 @@ async def preview(active: ActiveRun, ready: ReadyCall) -> str | BaseException | 
         shown = await invoke(tool._preview, ready.keywords, tool.timeout)
     if not isinstance(shown, Content):
         return shown or TimeoutError()
-    text = active.journal.redact(shown.text)
+    text = active.journal.redact_own(shown.text)
     screened = await hooks.on_result(active, ready.call, "pending", text, source="preview")
     return PermissionError(screened.text) if screened.withheld else screened.text
 

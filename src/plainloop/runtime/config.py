@@ -11,12 +11,14 @@ from plainloop.core.state import State
 from plainloop.core.text import Json, clean, dumps
 from plainloop.core.values import Cut, History, Limits, Progress
 from plainloop.errors import UsageError
+from plainloop.providers.keys import every_secret
 from plainloop.providers.model import Model
 from plainloop.runtime.active import AgentRun, Caller
 from plainloop.runtime.extension import Chain, Extension, Setup
 from plainloop.runtime.invoke import call_user
 from plainloop.runtime.journal import Journal, Rehearsal
 from plainloop.runtime.loop import loop
+from plainloop.runtime.runner import family
 from plainloop.runtime.setup import set_up
 from plainloop.runtime.toolbox import Toolbox
 from plainloop.tool import Tool, ToolLike, definition
@@ -143,11 +145,27 @@ class AgentConfig:
         return plain.rehearse(blank, Context("", None, None, ""))
 
     async def work(self, journal: Journal, caller: Caller) -> None:
+        if not caller.parent:
+            self._keep_secrets(journal)
         active = AgentRun(journal, caller, self)
         try:
             await loop(active)
         finally:
             active.close()
+
+    def _keep_secrets(self, journal: Journal) -> None:
+        """A tool can come across the key of a model that has yet to be asked anything."""
+        for member in family(self):
+            if (
+                not isinstance(member, AgentConfig)
+                or not isinstance(member.model, Model)
+                or member.tools is None
+            ):
+                journal.secrets |= every_secret()  # only running it would tell its models
+                return
+            journal.keep_secrets_of(member.model)
+            if member.summary_model:
+                journal.keep_secrets_of(member.summary_model)
 
     def answer(self, text: str) -> Any:
         return self.output.parse(text)

@@ -23,6 +23,7 @@ from plainloop.core.state import Run, State, Tally
 from plainloop.core.text import Json, clean, clean_text, redacted, shorten
 from plainloop.core.values import Event, Limits
 from plainloop.errors import UsageError
+from plainloop.providers.keys import every_secret
 from plainloop.providers.model import Model
 from plainloop.runtime.writer import Writer
 from plainloop.stores.base import Lease
@@ -51,7 +52,7 @@ class Journal:
         self.session = session
         self.root = state
         self.emit: Emit | None = None
-        self.secrets: set[str] = set()  # of every model that has worked here
+        self.secrets: set[str] = set()  # of every model that may work here
         self.judging = asyncio.Lock()  # held while the hooks judge a call
         self.starting = asyncio.Lock()  # held while a child starts
         # ...and has these of its own.
@@ -113,6 +114,11 @@ class Journal:
             self.secrets |= one._secrets
 
     def redact(self, text: str) -> str:
+        """For an error or a log, which loses nothing by hiding other runs' secrets too."""
+        return redacted(text, self.secrets | every_secret())
+
+    def redact_own(self, text: str) -> str:
+        """For what a tool gives, which a key that someone else has chosen must not blank out."""
         return redacted(text, self.secrets)
 
     async def inbox(self, ids: list[str]) -> dict[str, Json]:

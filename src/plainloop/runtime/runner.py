@@ -8,6 +8,7 @@ from plainloop.core.state import Run, State
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
 from plainloop.errors import ModelError, OverQuota, UsageError
+from plainloop.providers.failures import is_refusal
 from plainloop.runtime import tracing
 from plainloop.runtime.active import Caller
 from plainloop.runtime.extension import Chain, Extension
@@ -109,6 +110,8 @@ async def perform(runner: Runner, journal: Journal, caller: Caller) -> None:
                 raise
         except (ModelError, UsageError) as error:
             reason = "model_error" if isinstance(error, ModelError) else "usage_error"
-            failure = Finish("failed", reason, journal.redact(str(error)))
-            await journal.append("end", as_record(failure))
+            end = as_record(Finish("failed", reason, journal.redact(str(error))))
+            if isinstance(error, ModelError) and is_refusal(error):
+                end["refusal"] = {"kind": error.kind, "status": error.status}
+            await journal.append("end", end)
             raise

@@ -9,6 +9,7 @@ from plainloop.core.records import WarningData
 from plainloop.core.results import replacing
 from plainloop.core.state import Run
 from plainloop.errors import UsageError
+from plainloop.providers.failures import is_refusal
 from plainloop.runtime.invoke import Failure, Unwind
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
@@ -74,8 +75,9 @@ async def delegate(
             await perform(ready, journal, here.active.as_caller())
     except Failure:
         raise
-    except Exception as error:  # a provider's or the store's failure is the whole run's
-        raise Unwind(error) from None
+    except Exception as error:
+        if not (call.step and is_refusal(error)):  # which is for the flow's code to deal with
+            raise Unwind(error) from None  # a provider's or the store's failure is the whole run's
 
     assert call.child and call.child.end
     end = call.child.end

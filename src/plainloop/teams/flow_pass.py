@@ -22,6 +22,7 @@ from plainloop.runtime.calls import run_calls
 from plainloop.runtime.journal import check_names
 from plainloop.runtime.scope import current
 from plainloop.teams.flow_steps import Step
+from plainloop.teams.refusals import refusal_of
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
@@ -102,7 +103,7 @@ class FlowPass:
         _after.set(call.id)
         if call.status != "ok" or value is _WITHHELD:
             self._failed_at = self._loop.time()
-            raise _failure(call)
+            raise refusal_of(call) or _failure(call)
         return call, value
 
     async def _run_code(self, code: Callable[[], Awaitable[Any]]) -> None:

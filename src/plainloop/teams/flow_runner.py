@@ -14,11 +14,13 @@ from plainloop.core.text import Json, shorten
 from plainloop.core.values import Limits
 from plainloop.errors import StepFailed, UsageError
 from plainloop.extensions.room.limits import is_shared
+from plainloop.providers.keys import every_secret
 from plainloop.runtime.active import ActiveRun, Caller
 from plainloop.runtime.extension import Chain, Extension, stop_in
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
 from plainloop.teams.flow_pass import FlowPass
+from plainloop.teams.refusals import StepRefused
 from plainloop.tool import Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
@@ -87,10 +89,13 @@ class FlowRunner:
     async def work(self, journal: Journal, caller: Caller) -> None:
         run = journal.state.run
         if not run.stopped:
+            journal.secrets |= every_secret()  # its code may turn to any model
             active = ActiveRun(journal, caller, self.chain)
             flow_pass = await self._pass(journal.state, active.context(), active)
             if stop := stop_in(flow_pass.error):
                 journal.stop(journal.redact(stop.detail), self.name or "flow")
+            if isinstance(uncaught := _first(flow_pass.error), StepRefused) and not run.stopped:
+                raise uncaught
 
         if run.stopped:
             for call in run.open_calls:
