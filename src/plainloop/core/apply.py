@@ -137,6 +137,7 @@ def _start(state: State, data: StartData) -> None:
         limits=Limits(**data["limits"]),
         own_limits=data["own"],
         key=data["key"],
+        checksum=data.get("checksum"),
         agent=data["agent"],
         require=data["require"],
         extensions=data.get("extensions", []),

@@ -38,6 +38,7 @@ class ResumeData(TypedDict):
 class StartData(ResumeData):
     run: str  # the root of its idempotency keys
     key: str | None
+    checksum: NotRequired[str]  # of the input that came with the key
     agent: str | None
     text: str
     images: NotRequired[list[Json]]
@@ -123,6 +124,7 @@ class DiscardedData(TypedDict):
     reason: str
     retry_in: NotRequired[float | None]
     out_of_time: NotRequired[bool]
+    rejected: NotRequired[bool]  # the reply came whole, and was turned down
 
 
 class BreakData(TypedDict):

@@ -58,6 +58,7 @@ class Run:
     limits: Limits
     own_limits: bool = False  # they were given for this run, and are not the agent's
     key: str | None = None
+    checksum: str | None = None  # of the input that came with the key
     agent: str | None = None
     require: list[str] = field(default_factory=list)
     extensions: list[str] = field(default_factory=list)

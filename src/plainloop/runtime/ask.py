@@ -12,6 +12,7 @@ from functools import partial
 
 from plainloop.core.decide import Ask, as_record
 from plainloop.core.records import BreakData, DiscardedData, ReplyData
+from plainloop.core.rejections import OVERFLOWED
 from plainloop.core.replies import reply_record
 from plainloop.core.state import State
 from plainloop.core.text import Json
@@ -54,7 +55,9 @@ async def ask(active: AgentRun, action: Ask) -> None:
     max_tokens = action.max_tokens or state.model.max_tokens
     request = Request(active.model, state, max_tokens, action.last, action.without, active.requests)
     try:
-        await send(active, request)
+        reply = await send(active, request)
+        if reply and reply["stop"] == "overflow":
+            active.journal.add("discarded", OVERFLOWED)
     except TimeoutError:
         await active.journal.append("discarded", OUT_OF_TIME)
     except StaleThinking:

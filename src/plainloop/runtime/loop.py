@@ -22,6 +22,7 @@ from plainloop.core.decide import (
     decide,
 )
 from plainloop.core.records import NoteData
+from plainloop.core.rejections import rejection
 from plainloop.core.results import abandoned
 from plainloop.core.state import State
 from plainloop.errors import UsageError
@@ -40,19 +41,22 @@ async def loop(active: AgentRun) -> None:
     await active.begin()
 
     while not active.run.end:
-        match next_action(active):
-            case Ask() as action:
+        action = next_action(active)
+        if rejected := rejection(active.run, action):
+            journal.add("discarded", rejected)
+        match action:
+            case Ask():
                 await ask(active, action)
             case RunCalls(calls):
                 await run_calls(active, calls)
             case AbandonCalls(calls):
                 for call in calls:
                     journal.add("result", abandoned(call, active.state.prompts))
-            case Note() | WrapUp() as action:
+            case Note() | WrapUp():
                 journal.add("note", note_record(active.state, action))
-            case Compact() as action:
+            case Compact():
                 await active.compact(action)
-            case Finish() as action:
+            case Finish():
                 await journal.append("end", as_record(action))
 
 

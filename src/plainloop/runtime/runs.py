@@ -18,7 +18,7 @@ from plainloop.core.state import Run
 from plainloop.core.text import Json
 from plainloop.core.values import Limits, Result, check_limits
 from plainloop.errors import ModelError, UsageError
-from plainloop.runtime import inbox
+from plainloop.runtime import inbox, surprises
 from plainloop.runtime.active import Caller
 from plainloop.runtime.cancelling import record_cancel, until_cancelled
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
@@ -43,6 +43,7 @@ class RunOptions:
     user: str | None = None
     limits: Limits | None = None
     queued: bool = False  # then it outlives this task, and another process may take it up
+    warnings: tuple[str, ...] = ()  # for this caller alone, so they are not journalled
 
 
 async def start_run(
@@ -53,10 +54,14 @@ async def start_run(
     await _stagger()
     await options.runner.connect()
     message = options.runner.message(input, require) | _limits_and_flags(options, None)
+    if key is not None:
+        message["checksum"] = surprises.checksum(message)
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
         same = _with_key(journal, key)
         if not same:
             return await _begin(options, journal, message, key)
+        if surprises.had_other_input(same, message):
+            options = replace(options, warnings=(surprises.OTHER_INPUT,))
         if same.was_cut_short and same is journal.state.run:
             return await _carry_on(options, journal)
         return _result(options, journal, same)
@@ -119,9 +124,12 @@ async def _begin(
     _listen_to(options, journal)
     if state.runs:
         await inbox.record_decisions(journal)
+    withdrawal = surprises.withdrawal(state)
     for kind, data in replacing(state):
         await journal.append(kind, data)
     add_start(journal, start | message)
+    if withdrawal:
+        await journal.warn("withdrawn", withdrawal)
     return await _work(options, runner, journal)
 
 
@@ -205,6 +213,7 @@ async def _stagger() -> None:
 def _result(options: RunOptions, journal: Journal, run: Run) -> Result[Any]:
     """The Result of a run that has ended, which is also the last event of a stream."""
     result = result_of(options.runner, run, journal.session, journal.user)
+    result.warnings.extend(options.warnings)
     _listen_to(options, journal)
     journal.tell("end", result, run.end_seq)
     return result

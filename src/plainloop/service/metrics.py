@@ -54,7 +54,7 @@ class Metrics:
                 else "other"
             )
             self._calls(agent, name, data["status"]).inc()
-        elif event.type == "discarded":
+        elif event.type == "discarded" and not data.get("rejected"):
             self.error(agent, "model")
 
     def error(self, agent: str, kind: str) -> None:
