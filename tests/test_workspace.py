@@ -290,3 +290,21 @@ def test_a_diff_has_no_line_that_the_file_lacks(folder):
     files = Workspace(folder, write=True, approval=True)
     agent = agent_calling([files], call("write_file", path="a", content="x\ny\n"))
     assert agent.run_sync("Go").pending[0].preview.endswith("@@ -0,0 +1,2 @@\n+x\n+y")
+
+
+def test_a_pattern_finds_nothing_that_a_plain_listing_hides(files, folder):
+    (folder / ".git").mkdir()
+    for name in (".env.txt", ".git/a.txt", "notes/.env.txt"):
+        (folder / name).write_text("MARKER")
+    (folder / "out.txt").symlink_to(folder.parent / "work-other/secret.txt")
+    (folder / "elsewhere").symlink_to(folder.parent / "work-other")
+    assert ran(files, "list_files", pattern="*.txt").result == "notes/plan.txt (14)"
+
+
+def test_the_disk_is_not_asked_about_files_that_do_not_fit_the_pattern(files, folder, monkeypatch):
+    for number in range(20):
+        (folder / f"notes/{number}.other").touch()
+    asked, stat = [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **how: asked.append(path) or stat(path, **how))
+    assert ran(files, "list_files", pattern="*.txt").result == "notes/plan.txt (14)"
+    assert "plan.txt" in str(asked) and ".other" not in str(asked)

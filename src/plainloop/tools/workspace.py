@@ -7,7 +7,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, TextIO
 
 from plainloop.core.text import head
@@ -17,6 +17,7 @@ from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import Tool, built_in
 from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder
+from plainloop.tools.name_pattern import NamePattern
 from plainloop.typed.content import MAX_TEXT
 
 _PAGE = 10_000  # tokens, outside a run
@@ -138,10 +139,11 @@ class Workspace(Toolkit):
             raise Failure(f"There is no file or folder {path}.")
         if re.search(r"\{[^{},]*,", pattern):
             raise Failure("Give one pattern at a time, with no braces.")
-        pattern = pattern.lower() + "/*" * pattern.endswith("**")
-        for found in self._folder.walk(start) if start.is_dir() else [start]:
-            if _is_like(PurePath(self._folder.name(found).lower()), pattern):
-                yield found
+        wanted = NamePattern(pattern)
+        if start.is_dir():
+            yield from self._folder.walk(start, wanted)
+        elif wanted.fits(self._folder.name(start)):
+            yield start
 
     def _write_file(self, path: str, content: str) -> str:
         """Create a text file in the workspace, or replace all of one.
@@ -202,14 +204,6 @@ class Workspace(Toolkit):
             if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
                 raise Failure(f"A file of over {MAX_TEXT:,} characters cannot be changed.")
         return text
-
-
-def _is_like(path: PurePath, pattern: str) -> bool:
-    """`match` alone takes ** for exactly one folder, and not for any number of them."""
-    above, _, below = pattern.rpartition("**/")
-    if (depth := len(PurePath(below).parts)) and not path.match(below):
-        return False
-    return not above or any(_is_like(folder, above) for folder in path.parents[max(0, depth - 1) :])
 
 
 def _as_it_looks(text: str) -> str:
