@@ -1,9 +1,11 @@
-"""`make bench`, or parts: run.py speed release costs storage context recall children service."""
+"""`make bench`, or some of the parts in `main`, as in: run.py speed storage."""
 
 import compileall
+import re
 import statistics
 import subprocess
 import sys
+from itertools import product
 
 from measuring import HERE, measure
 from speed import costs, release, speed
@@ -56,6 +58,43 @@ def children(url):
         print(f"| {label} | {one * 1000:.0f} ms | {many * 1000:.0f} ms | {many / one:.2f}x |")
 
 
+def many(url):
+    many_files(url)
+    many_calls()
+
+
+def many_files(url):
+    from many import PATTERNS
+
+    walk, *listings = measure("many.py", url, "files")
+    print("\n| Among 100,000 files | CPU | `os.walk` | Ratio |\n|---|---|---|---|")
+    for pattern, cpu in zip(PATTERNS, listings, strict=True):
+        print(f"| `{pattern}` | {cpu * 1000:.0f} ms | {walk * 1000:.0f} ms | {cpu / walk:.1f}x |")
+
+
+def many_calls():
+    sys.path.append(str(HERE.parent / "tests"))
+    from support.databases import Postgres
+    from support.replies import use
+    from support.server import SPECS, Provider
+
+    def reply(request):
+        asked = re.search(r"calls=(\d+)", request.last)
+        return [use("fetch", page=page) for page in range(int(asked[1]))] if asked else "Done"
+
+    print("\n| Calls in one reply | Wire | 300 | 3,000 | Ratio |\n|---|---|---|---|---|")
+    with Provider() as provider, Postgres() as postgres:
+        provider.checked = False
+        provider.script(otherwise=reply)
+        stores = {"SQLite": lambda: None, "PostgreSQL": postgres.new_database}
+        for name, kind, wire in product(stores, ("read_only", "plain"), SPECS):
+            url = f"{provider.url}/v1"
+            few, lots = measure("many.py", url, kind, SPECS[wire], store=stores[name]())
+            figures = f"{few * 1000:,.0f} ms | {lots * 1000:,.0f} ms | {lots / few:.1f}x"
+            print(f"| {kind.replace('_', '-')}, on {name} | {wire} | {figures} |", flush=True)
+            provider.requests.clear()
+
+
 def service(url):
     sys.path.append(str(HERE.parent / "tests"))
     from support.databases import Postgres
@@ -82,7 +121,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, release, costs, storage, context, recall, children, service):
+            for part in (speed, release, costs, storage, context, recall, children, many, service):
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

@@ -245,6 +245,7 @@ def _reply(state: State, data: ReplyData) -> None:
     window.request_taken(state)
 
     run.reply = reply
+    run.open_in_reply = {call.id: call for call in reply.calls}
     run.calls += reply.calls
     state.call_count += len(reply.calls)
     state.provider_ids.update(call.provider_id for call in reply.calls)
@@ -350,6 +351,7 @@ def _call(state: State, data: CallData) -> None:
 def _result(state: State, data: ResultData) -> None:
     run = state.run
     call = run.open_call(data["id"])
+    run.open_in_reply.pop(call.id, None)
     call.status = data["status"]
     call.result = Content(data["text"], data.get("images", []))
     call.result.structured = data.get("structured", False)
@@ -365,7 +367,7 @@ def _result(state: State, data: ResultData) -> None:
     nesting.call_ended(state, call)
 
     # The results of one reply enter the history together, as providers want them.
-    if run.reply and not run.open_calls:
+    if run.reply and not run.open_in_reply:
         _add(state, run.reply.calls)
 
 

@@ -68,6 +68,7 @@ class Run:
     records: list[Record] = field(default_factory=list)  # dropped when the next run starts
     calls: list[CallState] = field(default_factory=list)
     reply: Reply | None = None  # the latest, until a note answers it
+    open_in_reply: dict[str, CallState] = field(default_factory=dict)  # its calls, by id
     fruitless: int = 0  # replies in a row that made no usable call
     usage: Usage = field(default_factory=Usage)  # with its children's
     steps: int = 0  # replies, with its children's, but without its own last answers
@@ -145,7 +146,7 @@ class Run:
         if self.flow:
             return list(self.flow.open.values())
         if self.reply:
-            return [call for call in self.reply.calls if call.status is None]
+            return list(self.open_in_reply.values())
         return []
 
     def open_call(self, id: str) -> CallState:
@@ -153,7 +154,7 @@ class Run:
             return self.open_subcalls[id]
         if self.flow:
             return self.flow.open[id]
-        return next(call for call in self.open_calls if call.id == id)
+        return self.open_in_reply[id]
 
     def still_open(
         self, calls: Iterable[CallState] | None = None
@@ -177,6 +178,14 @@ class Run:
         if not self.decisions.asked:
             return []
         return [call.approval.id for _, call in self.still_open() if call.approval and call.waits]
+
+    @property
+    def waits(self) -> bool:
+        """Whether any approval is undecided. It does not go through all the open calls."""
+        for run, call in reversed(self.decisions.asked.values()):  # withdrawn ones come first
+            if call.waits and call.status is None and self in run.chain:
+                return True
+        return False
 
     def withdraw_approvals(self, *, granted_too: bool) -> None:
         """A denial always stands."""

@@ -7,6 +7,7 @@ is found to be a call of its own, or more of an earlier one.
 
 import json
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from plainloop.core.text import Json
@@ -19,6 +20,7 @@ class UnclearCalls(Exception):
 
 @dataclass
 class Part:
+    number: int  # in the order of arrival
     index: int | None
     name: str
     is_announced: bool  # it began with a name, as a new call does
@@ -58,9 +60,31 @@ class Part:
         return not self.is_blank and not self.is_complete
 
 
+class _Labels:
+    """The last part with each index and id, so that a piece finds its own without a search."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[int | None, str], Part] = {}  # None is any index, and "" any id
+
+    def add(self, part: Part, ids: list[str]) -> None:
+        for label in product((part.index, None), ("", *ids)):
+            if self._last.get(label, part).number <= part.number:
+                self._last[label] = part
+
+    def nearest(self, index: int | None, call_id: str) -> Part | None:
+        """The last one under this index, and if any of them has this id, the last of those."""
+        return self._last.get((index, call_id)) or self._last.get((index, ""))
+
+    def with_id(self, call_id: str) -> Part | None:
+        return self._last.get((None, call_id))
+
+
 class StreamedCalls:
     def __init__(self) -> None:
         self.parts: list[Part] = []
+        self._labels = _Labels()
+        self._indexes: set[int | None] = set()
+        self._maybe_open: dict[int, Part] = {}  # by number. All the others are complete.
         self._ids_change = False  # this server has given one call several ids
 
     def add(self, delta: Json) -> None:
@@ -71,10 +95,12 @@ class StreamedCalls:
         if call_id and call_id not in part.ids:
             self._ids_change |= bool(part.ids)
             part.ids.append(call_id)
+            self._labels.add(part, [call_id])
         if part.pieces and _opens_object(piece) and part.is_complete:
             part.pieces.clear()  # an empty `{}`, which only held the place of these arguments
         if piece:
             part.pieces.append(piece)
+        self._maybe_open[part.number] = part
         part.name = part.name or name
         part.signature = delta.get("extra_content") or part.signature
 
@@ -83,34 +109,47 @@ class StreamedCalls:
         if len(self.parts) < 2:
             return self.parts
         calls: list[Part] = []
+        labels = _Labels()
         for part in self.parts:
-            earlier = _nearest(calls, part.index, part.id)
-            if not (earlier and self._merge(earlier, part)):
+            earlier = labels.nearest(part.index, part.id)
+            if earlier and self._merge(earlier, part):
+                labels.add(earlier, part.ids)
+            else:
                 calls.append(part)
+                labels.add(part, part.ids)
         has_stray_arguments = any(call.pieces and not call.name for call in calls)
         if has_stray_arguments and any(call.name and not call.value for call in calls):
             raise UnclearCalls
         return calls
 
     def _part_for(self, index: int | None, call_id: str, name: str, piece: str) -> Part:
-        last = _nearest(self.parts, index, call_id) if self.parts else None
+        last = self._labels.nearest(index, call_id)
         if not last and call_id and not name:  # the index has changed, and the id has not
-            last = next((part for part in reversed(self.parts) if call_id in part.ids), None)
+            last = self._labels.with_id(call_id)
         if not last or (name and _announces_another(last, call_id, name, piece)):
-            self.parts.append(Part(index, name, is_announced=bool(name)))
-        elif _opens_object(piece) and last.is_complete and last.value != {}:
-            self.parts.append(Part(last.index, last.name, is_announced=False, ids=last.ids[:]))
-        elif piece and not (call_id or name) and index is None and self._several_are_open():
-            self.parts.append(Part(index, "", is_announced=False))  # it could be any one's
-        else:
-            return last
-        return self.parts[-1]
+            return self._new_part(index, name, [], is_announced=bool(name))
+        if _opens_object(piece) and last.is_complete and last.value != {}:
+            return self._new_part(last.index, last.name, last.ids[:], is_announced=False)
+        if piece and not (call_id or name) and index is None and self._several_are_open():
+            return self._new_part(index, "", [], is_announced=False)  # it could be any one's
+        return last
+
+    def _new_part(
+        self, index: int | None, name: str, ids: list[str], *, is_announced: bool
+    ) -> Part:
+        part = Part(len(self.parts), index, name, is_announced, ids)
+        self.parts.append(part)
+        self._labels.add(part, ids)
+        self._indexes.add(index)
+        return part
 
     def _several_are_open(self) -> bool:
         """Under different indexes, so that their pieces could come in any order."""
-        if len({part.index for part in self.parts}) < 2:
+        if len(self._indexes) < 2:
             return False
-        return len({part.index for part in self.parts if not part.is_complete}) > 1
+        still_open = [part for part in self._maybe_open.values() if not part.is_complete]
+        self._maybe_open = {part.number: part for part in still_open}
+        return len({part.index for part in still_open}) > 1
 
     def _merge(self, call: Part, part: Part) -> bool:
         """Put the part into the call, unless it is a call of its own."""
@@ -158,13 +197,6 @@ class StreamedCalls:
         if self._ids_change and part.index is not None:
             return False  # then they say nothing, and the index decides
         return bool(call.ids and part.ids) and part.id not in call.ids
-
-
-def _nearest(parts: list[Part], index: int | None, call_id: str) -> Part | None:
-    """The last one under this index, and if any of them has this id, the last of those."""
-    same_index = [part for part in parts if index is None or part.index == index]
-    same_id = [part for part in same_index if call_id in part.ids]
-    return next(reversed(same_id or same_index), None)
 
 
 def _announces_another(part: Part, call_id: str, name: str, piece: str) -> bool:

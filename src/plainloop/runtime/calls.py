@@ -9,13 +9,14 @@
 
 import asyncio
 import logging
+import math
 import traceback
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from plainloop.core.conversation import CallState, Content, call_key
-from plainloop.core.records import ApprovalData, CallData, CallStatus
+from plainloop.core.records import ApprovalData, CallData, CallStatus, Record
 from plainloop.core.results import abandoned, result_record
+from plainloop.core.state import Run, Tally
 from plainloop.core.text import shorten
 from plainloop.runtime import hooks, stragglers, tracing
 from plainloop.runtime.active import ActiveRun
@@ -85,7 +86,7 @@ def _must_wait(active: ActiveRun, call: CallState) -> bool:
     """A flow's steps do not hold one another up, since its code has put them in order."""
     if call.step:
         return active.run.waits_in(call)
-    return bool(active.run.undecided)
+    return active.run.waits
 
 
 async def _ask_ahead(active: ActiveRun, call: CallState) -> None:
@@ -107,7 +108,7 @@ async def _ask_person(active: ActiveRun, ready: ReadyCall) -> None:
 
     shown = await preview(active, ready)
     if isinstance(shown, BaseException):  # nobody is asked about a call that cannot work
-        if state.run.undecided and not call.step:
+        if state.run.waits and not call.step:
             return  # the calls before it may yet change that
         if call.started:
             await _abandon(active, call)
@@ -180,11 +181,27 @@ async def _skip_if_unwanted(active: ActiveRun, call: CallState) -> bool:
 
 
 def _follows_a_failure(active: ActiveRun, call: CallState) -> bool:
-    reply = active.run.reply
-    if not reply or call.parent:
+    if call.parent:
         return False
-    earlier = takewhile(lambda other: other is not call, reply.calls)
-    return any(other.status not in ("ok", None) for other in earlier)
+    failures = active.run.tally(_Failures)
+    return failures.first < failures.positions[call.id]
+
+
+class _Failures(Tally):
+    """Among the calls of the latest reply."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.positions: dict[str, int] = {}  # by id
+        self.first = math.inf  # the position of the first that has failed
+
+    def add(self, record: Record) -> None:
+        data = record.data
+        if record.type == "reply":
+            self.positions = {call["id"]: n for n, call in enumerate(data.get("calls", ()))}
+            self.first = math.inf
+        elif record.type == "result" and data["status"] != "ok" and data["id"] in self.positions:
+            self.first = min(self.first, self.positions[data["id"]])
 
 
 async def _record_start(active: ActiveRun, ready: ReadyCall) -> None:

@@ -37,6 +37,7 @@ class Reserved:
 
 
 _reserved: WeakKeyDictionary[Run, Reserved] = WeakKeyDictionary()
+_messages: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # their sizes, in tokens
 
 
 def reserved(run: Run) -> Reserved:
@@ -167,11 +168,19 @@ def hard_limit(state: State) -> float:
 def result_limit(state: State, rates: Rates) -> int:
     """The most that each result of the latest reply may add, in estimated tokens."""
     run, size = state.run, state.size
-    message = sum(tokens for _, tokens in weigh(state.history[run.message_at]))
+    message = _message_tokens(state)
     fixed = (size.parts[INSTRUCTIONS] + size.parts[TOOLS] + message) * size.scale
     room = min(context_limit(state) - fixed, affordable(state, rates) - size.tokens)
     share = room / max(4, 2 * len(run.reply.calls if run.reply else [])) / state.size.density
     return int(min(max(share, MIN_RESULT), max(run.limits.result or 2**62, MIN_RESULT)))
+
+
+def _message_tokens(state: State) -> int:
+    """Worked out once, since a long message would be read again for each of a reply's results."""
+    run = state.run
+    if run not in _messages:
+        _messages[run] = sum(tokens for _, tokens in weigh(state.history[run.message_at]))
+    return _messages[run]
 
 
 def step_room(state: State, rates: Rates) -> int:
