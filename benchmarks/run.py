@@ -1,4 +1,4 @@
-"""`make bench`, or some of the parts in `main`, as in: run.py speed storage."""
+"""`make bench`, or some of the PARTS, as in: run.py speed storage."""
 
 import compileall
 import re
@@ -114,6 +114,28 @@ def service(url):
                 )
 
 
+def growth(url):
+    sys.path.append(str(HERE.parent / "tests"))
+    from growth import ROWS
+    from support.databases import Postgres
+
+    print("\n| Work | Small | Large | Ratio | Small | Large | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with Postgres() as postgres:
+        for part, labels in ROWS.items():
+            stores = None, postgres.new_database()
+            found = [measure("growth.py", url, part, store=store) for store in stores]
+            for row, (label, unit) in enumerate(labels):
+                cells = []
+                for numbers in found:
+                    small, large = numbers[2 * row : 2 * row + 2]
+                    cells += [f"{small:.1f} {unit}", f"{large:.1f} {unit}", f"{large / small:.2f}x"]
+                print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+PARTS = speed, release, costs, storage, context, recall, children, many, service, growth
+
+
 def main():
     compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
@@ -121,7 +143,7 @@ def main():
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            for part in (speed, release, costs, storage, context, recall, children, many, service):
+            for part in PARTS:
                 if part.__name__ in sys.argv or not sys.argv[1:]:
                     part(url)
         finally:

@@ -27,6 +27,12 @@ WORKLOADS = {
     "CPU per step, 500 runs at once": (5, 500, "at-once"),
 }
 SHORT, LONG, CROWD = WORKLOADS
+# One long run alone is so short that it matters whether a full garbage collection falls in it.
+RELEASE_WORKLOADS = {
+    SHORT: WORKLOADS[SHORT],
+    "CPU per step, 200-step runs": (200, 5),
+    CROWD: WORKLOADS[CROWD],
+}
 WALL, START, MEMORY = "Time for those 500", "CPU from start to first answer", "Peak memory by then"
 IDEAL = 2.5  # seconds, for five replies of 500 ms
 # Each row's unit, and how many times better than the best peer plainloop has to be.
@@ -83,7 +89,7 @@ def release(url):
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         compileall.compile_dir(folder, quiet=True)
         sources = f"{folder}/src", str(HERE.parent / "src")
-        for row, workload in WORKLOADS.items():
+        for row, workload in RELEASE_WORKLOADS.items():
             steps = {source: [] for source in sources}
             for _ in range(RELEASE_ROUNDS):
                 for source in sources:

@@ -6,12 +6,14 @@ from contextlib import suppress
 
 import pytest
 from support import rules
+from support.caches import assert_read_alike
 from support.replies import Say, Use
 from support.samples import PNG, add, step
 from support.sdk_types import fits_sdk
 from support.server import Raw
 
 from plainloop import Agent, Cut, Limits, ModelError, Sessions, tool
+from plainloop.runtime import loading
 
 SPECS = ["anthropic", "chat", "responses", "deepseek", "gemini", "mistral"]
 ARGUMENTS = [{}, {"a": 1, "b": 2}, {"a": "\ud83d\0"}, "", "[1]", '{"a": 1', '"{}"', "nonsense"]
@@ -63,7 +65,9 @@ def any_reply(chance, request):
 
 
 @pytest.mark.parametrize("seed", range(36))
-async def test_any_reachable_journal_renders_to_a_valid_request(provider, store, seed):
+async def test_any_reachable_journal_renders_to_a_valid_request(provider, store, monkeypatch, seed):
+    # Requests are sent from snapshots, and below are rebuilt from the whole journal.
+    monkeypatch.setattr(loading, "SNAPSHOT_EVERY", 1)
     chance = random.Random(seed)
     provider.script(otherwise=lambda request: any_reply(chance, request))
 
@@ -129,6 +133,7 @@ async def test_any_reachable_journal_renders_to_a_valid_request(provider, store,
     assert provider.refused == []
     sent = [request.raw for request in provider.requests]
     assert [Sessions(store).request("s", n + 1) for n in range(len(sent))] == sent
+    await assert_read_alike(agent._store, "s")
     for wire in ("anthropic", "responses"):
         assert fits_sdk(wire, [r for r in provider.requests if r.wire == wire][-1].body)
 

@@ -8,8 +8,10 @@ import pytest
 from support.replies import use
 from support.samples import records
 from support.server import SPECS, Raw
+from support.teams import plan
 
 from plainloop import Agent, ModelError, StepFailed, flow
+from plainloop.patterns import plan_and_execute, retry
 
 REFUSED = Raw({"error": {"message": "Not this one"}}, 400)
 KEY = "sk-of-a-later-model"
@@ -54,6 +56,15 @@ async def test_a_refusal_can_be_caught_and_is_remembered(provider, store, kind, 
     result = await job.resume("s", approve=[pending.id])
     assert result.output == [["bad", "model_error", "request", 400], "Fine"]
     assert len(provider.requests) == 2
+
+
+async def test_the_patterns_leave_a_refusal_to_their_caller(provider):
+    worker = Agent(provider.model())
+    provider.script(REFUSED, plan(a=""), REFUSED)
+    for pattern in (retry(worker, lambda _: True), plan_and_execute(provider.model(), worker)):
+        with pytest.raises(ModelError, match="Not this one"):
+            await pattern.run("Go")
+    assert len(provider.requests) == 3
 
 
 @each_kind

@@ -101,13 +101,12 @@ class Steps:
 
     def earlier(self, name: str, target: Runnable[Any, T] | Callable[..., T]) -> T | None:
         """What a step of this name last gave in the session's earlier runs, if any did."""
-        for run in self._pass.state.runs[-2::-1]:
-            call = run.flow.named.get(name) if run.flow else None
-            if call and call.status == "ok" and not call.withheld:
-                if isinstance(target, Runnable):
-                    return cast(T, target._runner.answer(call.result.text))
-                return cast(T, flow_steps.codec_of(target).load(call.result.text))
-        return None
+        text = self._pass.state.earlier_steps.get(name)
+        if text is None:
+            return None
+        if isinstance(target, Runnable):
+            return cast(T, target._runner.answer(text))
+        return cast(T, flow_steps.codec_of(target).load(text))
 
 
 def _of_runnable(name: str, runner: Runner, input: Any = ..., **options: Any) -> flow_steps.Step:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from plainloop.core.apply import fold
 from plainloop.core.records import Record
+from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.values import Pending
 from plainloop.inspection import copies, tree
@@ -18,7 +19,7 @@ from plainloop.providers.model import Model
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import check_names, new_id
-from plainloop.runtime.lease import erase, read
+from plainloop.runtime.lease import erase, read, read_sound, read_state
 from plainloop.runtime.runner import Runner
 from plainloop.stores.base import Row
 from plainloop.stores.client import StoreClient
@@ -31,7 +32,7 @@ class _Agent(Protocol):
 
 @dataclass(frozen=True)
 class SessionInfo:
-    """`status` is its last run's, or `running` or `interrupted`. `updated` is a Unix time."""
+    """`status` is its last run's, `running`, `interrupted` or `damaged`. `updated` is Unix time."""
 
     id: str
     user: str | None
@@ -62,7 +63,7 @@ class Sessions(StoreClient):
 
     def records(self, session: str, *, user: str | None = None) -> builtins.list[Json]:
         """The journal: each record's `seq`, `type`, `time` and `data`."""
-        return [record._asdict() for record in self._read(session, user)]
+        return [record._asdict() for record in block_on(read(self._store, user, session))]
 
     def show(self, session: str, *, user: str | None = None, full: bool = False) -> str:
         """A timeline, with the tokens, cost and duration of each step."""
@@ -110,7 +111,7 @@ class Sessions(StoreClient):
 
     def export(self, session: str, *, user: str | None = None) -> str:
         """The session as JSON Lines."""
-        return copies.export(self._read(session, user), session, user)
+        return copies.export(block_on(read(self._store, user, session)), session, user)
 
     def import_file(
         self, path: str | os.PathLike[str], *, to: str | None = None, user: str | None = None
@@ -135,7 +136,10 @@ class Sessions(StoreClient):
         block_on(erase(self._store, user, session))
 
     def _read(self, session: str, user: str | None) -> builtins.list[Record]:
-        return block_on(read(self._store, user, session))
+        return block_on(read_sound(self._store, user, session))
+
+    def _state(self, session: str, user: str | None) -> State:
+        return block_on(read_state(self._store, user, session))
 
     def _create(self, session: str, user: str | None, records: builtins.list[Record]) -> str:
         check_names(session=session, user=user)

@@ -70,8 +70,9 @@ class Postgres:
     def emptied(self):
         """Many times quicker than a new database."""
         tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'plainloop'")
+        kept = {"format": " WHERE false", "lookups": " WHERE session != 0"}
         deletes = "".join(
-            f"DELETE FROM plainloop.{name};" for (name,) in tables if name != "format"
+            f"DELETE FROM plainloop.{name}{kept.get(name, '')};" for (name,) in tables
         )
         if deletes:
             self.sql(

@@ -12,6 +12,15 @@ from unittest.mock import patch
 from plainloop.stores.sqlite import SQLiteStore
 from support.shop import effects
 
+# There is one fork server for all tests, and it imports these once.
+PRELOADED = [
+    "support.warm",
+    "simulation.actors",
+    "test_crashes",
+    "test_team_crashes",
+    "test_own_loop",
+]
+
 
 class _Crash(Exception):
     pass
@@ -40,8 +49,7 @@ def run_and_kill(work, chance, *arguments, within=0.025):
     """False if it finished first. `work` gets a pipe, on which it says that it has started."""
     # Forked from a process that has done the slow imports, so that kills land in the loop.
     processes = multiprocessing.get_context("forkserver")
-    modules = ["support.warm", "test_crashes", "test_team_crashes", "test_own_loop"]
-    processes.set_forkserver_preload(modules)
+    processes.set_forkserver_preload(PRELOADED)
     ready, started = processes.Pipe(duplex=False)
     process = processes.Process(target=_in_folder, args=(os.getcwd(), work, started, *arguments))
     # The fork server does not inherit `sys.path`.

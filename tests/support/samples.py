@@ -28,7 +28,7 @@ def postgres_rows(url, statement):
     import asyncpg
 
     async def run():
-        db = await asyncpg.connect(url)
+        db = await asyncpg.connect(url, server_settings={"search_path": "plainloop,public"})
         try:
             return [tuple(row) for row in await db.fetch(statement)]
         finally:
@@ -37,15 +37,24 @@ def postgres_rows(url, statement):
     return block_on(run())
 
 
+def sql(store, statement):
+    """One statement on either kind of store, behind plainloop's back."""
+    if "://" in str(store):
+        return postgres_rows(store, statement)
+    with closing(sqlite3.connect(store, timeout=30)) as db, db:
+        return db.execute(statement).fetchall()
+
+
 def records(store):
     """The journal as (type, data), read with nothing but SQL."""
-    query = "SELECT type, data FROM {}events ORDER BY session, seq"
-    if "://" in str(store):
-        rows = postgres_rows(store, query.format("plainloop."))
-    else:
-        with closing(sqlite3.connect(store)) as db:
-            rows = db.execute(query.format("")).fetchall()
-    return [(kind, json.loads(data)) for kind, data in rows]
+    rows = sql(store, "SELECT type, data FROM events ORDER BY session, seq")
+    found = [(kind, json.loads(data)) for kind, data in rows]
+    if any("$contents" in data for _, data in found):
+        contents = dict(sql(store, "SELECT hash, data FROM contents"))
+        for _, data in found:
+            for name, digest in data.pop("$contents", {}).items():
+                data[name] = json.loads(contents[digest])
+    return found
 
 
 async def collect(stream):

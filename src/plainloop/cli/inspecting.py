@@ -59,7 +59,7 @@ def pending(*, json: JsonFlag = False, place: Place = Place()) -> int:
         say(f"Nothing is waiting in {place.shown()}.")
     else:
         for item in found:
-            flags = fold(stored._read(item.session, item.user)).flags
+            flags = stored._state(item.session, item.user).flags
             answer(f"{show_pending(item)}\n{how_to_decide(item, place.location(), flags)}\n")
     return 0
 
@@ -147,7 +147,7 @@ def replay(session: str, /, *, options: Options = Options()) -> int:
         difference = replay_file(options.reload(state), session)
     else:
         stored = options.sessions()
-        agent = options.reload(fold(stored._read(session, options.user)), connect=False)
+        agent = options.reload(stored._state(session, options.user), connect=False)
         difference = stored.replay(session, agent, user=options.user)
     answer(str(difference or "Every request is the same."))
     return 1 if difference else 0

@@ -12,7 +12,6 @@ from plainloop.cli.agent_file import absolute, load_agent, load_agents, naming
 from plainloop.cli.environment import default_model, default_store
 from plainloop.cli.terminal import show_logs
 from plainloop.cli.toolkits import FLAGS, toolkits
-from plainloop.core.apply import fold
 from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.values import Limits
@@ -22,6 +21,7 @@ from plainloop.runnable import AnyRunnable, own_store
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.config import AgentConfig
 from plainloop.runtime.journal import check_names
+from plainloop.runtime.loading import load
 from plainloop.sessions import Sessions
 from plainloop.stores import open_store
 from plainloop.stores.base import is_url, without_password
@@ -139,10 +139,8 @@ class Options(Place):
         if session == "":
             raise UsageError("--session is empty. Give an id, or leave the flag out.")
         check_names(session=session or "", user=self.user)
-        records = (
-            block_on(open_store(self.location()).read(self.user or "", session)) if session else []
-        )
-        state = fold(records)
+        store = open_store(self.location())
+        state = block_on(load(store, self.user, session)) if session else State()
         state.flags.pop("default_model", None)
         return self.reload(state) if state.flags else self.load()
 

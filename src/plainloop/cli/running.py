@@ -9,7 +9,6 @@ from plainloop.cli.environment import task_text
 from plainloop.cli.options import JsonFlag, Options, Place
 from plainloop.cli.terminal import say
 from plainloop.cli.watching import EXIT_CODES, send, watch
-from plainloop.core.apply import fold
 from plainloop.core.text import parse_json
 from plainloop.errors import NotPending, UsageError
 from plainloop.runtime import cancelling, inbox
@@ -109,7 +108,7 @@ def _decide(id: str, options: Options, json: bool, **choices: Any) -> int:
 
 
 def _carry_on(session: str, user: str | None, options: Options, json: bool, **choices: Any) -> int:
-    state = fold(options.sessions()._read(session, user))
+    state = options.sessions()._state(session, user)
     agent, limits = options.reload(state), options.limits(state.run.limits)
     result = watch(
         agent,

@@ -2,7 +2,6 @@
 
 from plainloop.cli.options import JsonFlag, Options, config_of
 from plainloop.cli.terminal import answer, as_json, say, visible
-from plainloop.core.apply import fold
 from plainloop.core.state import State
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
 from plainloop.runtime.blocking import block_on
@@ -18,7 +17,7 @@ def tools(
     Args:
         session: As they are in this conversation.
     """
-    state = State() if session is None else fold(options.sessions()._read(session, options.user))
+    state = State() if session is None else options.sessions()._state(session, options.user)
     agent = config_of(options.reload(state, connect=False) if session else options.load())
     context = Context(session or "", options.user, None, "")
     run = block_on(agent.for_run(state, context)).outline(state)

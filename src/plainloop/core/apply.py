@@ -10,7 +10,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from plainloop.core import clock, nesting, window
+from plainloop.core import clock, given, nesting, window
 from plainloop.core.arguments import read_call, redirect
 from plainloop.core.conversation import Approval, Content, Item, Reply
 from plainloop.core.prompts import Prompts
@@ -39,8 +39,8 @@ from plainloop.core.visible import weigh
 from plainloop.errors import StoreError
 
 
-def fold(records: Iterable[Record]) -> State:
-    state = State()
+def fold(records: Iterable[Record], state: State | None = None) -> State:
+    state = state or State()
     for record in records:
         apply(state, record)
     return state
@@ -125,7 +125,10 @@ def _apply(state: State, record: AnyRecord) -> None:
 def _start(state: State, data: StartData) -> None:
     if state.runs:
         state.run.records.clear()
-        window.before_next_run(state)
+        state.earlier_steps = nesting.step_values(state)
+    if "call" not in data:
+        given.forget_unused(state.shared)
+    window.before_next_run(state)
     for role, text in data.get("earlier", ()):
         if role == "assistant":
             _add(state, Reply(text, tokens=estimate_tokens(text)))
@@ -145,6 +148,7 @@ def _start(state: State, data: StartData) -> None:
         opened_seq=state.seq,
     )
     state.runs.append(state.run)
+    state.run_count += 1
     state.flags = data.get("flags", {})
     if data.get("flow"):
         state.run.flow = nesting.FlowSteps()
@@ -223,6 +227,8 @@ def _opening(state: State) -> str:
 
 
 def _request(state: State, data: RequestData) -> None:
+    if made_of := data.get("given"):
+        state.shared.given_in_use |= {made_of["frame"], made_of["messages"]}
     if "summary" not in data:
         state.run.clock.asked_at = state.time
         state.run.fit.asked_room = data["max_tokens"]
@@ -318,6 +324,7 @@ def _approval(run: Run, data: ApprovalData) -> None:
     call = run.open_call(data["call"])
     call.approval = Approval(data["id"], data["in_doubt"], data.get("preview"), data.get("reason"))
     call.gated = True
+    call.name = data["name"]
     call.arguments = data["arguments"]
     run.decisions.asked[data["id"]] = run, call
 
@@ -341,6 +348,7 @@ def _decision(top: Run, data: DecisionData) -> None:
 def _call(state: State, data: CallData) -> None:
     call = state.run.open_call(data["id"])
     call.approval = None  # it is spent
+    call.name = data["name"]
     call.arguments = data["arguments"]
     call.repeatable = data["repeatable"]
     if not call.started:
@@ -352,6 +360,8 @@ def _result(state: State, data: ResultData) -> None:
     run = state.run
     call = run.open_call(data["id"])
     run.open_in_reply.pop(call.id, None)
+    call.name = data["name"]
+    call.arguments = data.get("arguments", call.arguments)
     call.status = data["status"]
     call.result = Content(data["text"], data.get("images", []))
     call.result.structured = data.get("structured", False)

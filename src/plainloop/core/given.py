@@ -1,13 +1,14 @@
 """How `steps.ask` stores its requests: each part once in a session, under its digest.
 
 A part is a message, a frame (the model and the tools), or a list of messages. A list names the
-longest stored list that it begins with, and then only the messages that follow.
+longest stored list that it begins with, and then only the messages that follow. A run can refer to
+the parts that it stores itself, and to those that the run before it used.
 """
 
 import hashlib
 
 from plainloop.core import messages
-from plainloop.core.state import State
+from plainloop.core.state import Shared, State
 from plainloop.core.text import Json, dumps
 
 
@@ -35,6 +36,20 @@ def new_parts(stored: Json, listed: list[Json], screened_by: list[str]) -> tuple
     parts = {one: message for one, message in pairs if one not in stored}
     parts[key] = {"after": after, "then": digests[known:]}
     return key, parts
+
+
+def forget_unused(shared: Shared) -> None:
+    """At the start of a run, so that the state does not grow with the session."""
+    kept: Json = {}
+    wanted = list(shared.given_in_use)
+    while wanted:
+        key = wanted.pop()
+        if key and key not in kept:
+            part = kept[key] = shared.given[key]
+            if "role" not in part and "then" in part:
+                wanted += [part["after"], *part["then"]]
+    shared.given = kept
+    shared.given_in_use = set()
 
 
 def state_of(stored: Json, made_of: Json) -> State:

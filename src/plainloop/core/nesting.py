@@ -54,6 +54,19 @@ def step_reached(state: "State", data: StepData) -> None:
     flow.last_failures = []
 
 
+def step_values(state: "State") -> dict[str, str]:
+    """What each step's name last gave in this conversation, up to and with its last run."""
+    flow = state.run.flow if state.runs else None
+    if not flow:
+        return state.earlier_steps
+    values = {
+        name: call.result.text
+        for name, call in flow.named.items()
+        if call.status == "ok" and not call.withheld
+    }
+    return state.earlier_steps | values
+
+
 def call_ended(state: "State", call: CallState) -> None:
     """What a call leaves open inside it ends with it."""
     run = state.run

@@ -217,6 +217,7 @@ class Shared:
     doubts: set[str] = field(default_factory=set)  # the keys of calls whose outcome is unknown
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # by extension, then by name
     given: Json = field(default_factory=dict)  # what `steps.ask` has stored, by digest
+    given_in_use: set[str] = field(default_factory=set)  # the digests that this run has named
 
 
 @dataclass
@@ -229,13 +230,15 @@ class State:
     visible: Visible = field(default_factory=Visible)  # the part that compaction has left
     last_break: int = 0  # thinking before this item was bound to a different beginning
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)  # since the snapshot, if it came from one
+    run_count: int = 0
     run: Run = field(init=False, repr=False, compare=False)  # the last of them, once there is one
     seq: int = 0  # of the latest record
     time: float = 0.0
     call_count: int = 0
     step_count: int = 0  # of a flow's steps
-    provider_ids: set[str] = field(default_factory=set)  # the call ids that providers have used
+    earlier_steps: dict[str, str] = field(default_factory=dict)  # their latest values, by name
+    provider_ids: set[str] = field(default_factory=set)  # the call ids that a request may hold
 
     size: Size = field(default_factory=Size)
     windows: Windows = field(default_factory=Windows)
@@ -247,6 +250,10 @@ class State:
     overrides: Json = field(default_factory=dict)  # a fork's model and instructions
     shared: Shared = field(default_factory=Shared)
     children: dict[str, "State"] = field(default_factory=dict)
+
+    # These say how it was read, so they are set by runtime/loading.py and not by `apply`.
+    snapshot_seq: int = 0
+    restored: int = 0  # items of the history that are there only as far as a request needs them
 
     def at(self, path: Iterable[str]) -> "State":
         """The conversation of a child, or of a child's child."""

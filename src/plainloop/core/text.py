@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 MAX_DEPTH = 100
 IMAGE_TOKENS = 1500
+_MAX_BITS = 13_300  # Python reads no number of more than 4,300 digits
 _LEAVES = {int, float, bool, type(None)}
 _FENCE = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
 
@@ -45,6 +46,18 @@ def clean(value: Any, depth: float = math.inf) -> Any:
     if isinstance(value, (list, tuple)):
         return [clean(item, depth - 1) for item in value]
     return value
+
+
+def check_storable(value: Any, depth: int = 2 * MAX_DEPTH) -> None:
+    """Raises ValueError for a value that could be written, and then not read back."""
+    if depth < 0:
+        raise ValueError(f"it is nested more than {2 * MAX_DEPTH} levels deep")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) is not str:
+                check_storable(item, depth - 1)
+    elif isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise ValueError("it has a whole number of more than 4,000 digits")
 
 
 def _finite(number: str) -> float:

@@ -6,6 +6,7 @@ The policy is in extensions/room. This is here because it decides what later req
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from plainloop.core.conversation import Reply
 from plainloop.core.records import CompactionData
 from plainloop.core.settings import Settings
 from plainloop.core.values import Usage
@@ -22,20 +23,20 @@ class Windows:
     accepted: int = 0  # the largest request that the present model has taken
     guessed_in: set[int] = field(default_factory=set)  # runs that had to guess, counted from 1
     stated: bool = False  # a provider has named its window
-    _learned: dict[object, int] = field(default_factory=dict)
+    by_model: dict[object, int] = field(default_factory=dict)
 
     # The model's own `window` is part of the key, so giving it another starts afresh.
 
     def learned(self, model: Settings) -> int | None:
-        if not self._learned:
+        if not self.by_model:
             return None
-        return self._learned.get((model.origin, model.window))
+        return self.by_model.get((model.origin, model.window))
 
     def learn(self, model: Settings, tokens: int) -> None:
-        self._learned[model.origin, model.window] = tokens
+        self.by_model[model.origin, model.window] = tokens
 
     def forget(self, model: Settings) -> None:
-        self._learned.pop((model.origin, model.window), None)
+        self.by_model.pop((model.origin, model.window), None)
 
 
 @dataclass
@@ -71,7 +72,7 @@ def overflowed(state: "State", cause: str) -> None:
         if not state.windows.accepted:  # then the room asked for the reply may be to blame
             guess = (guess + fit.refused_room) // 2
         state.windows.learn(state.model, guess)
-        state.windows.guessed_in.add(len(state.runs))
+        state.windows.guessed_in.add(state.run_count)
 
 
 def stated(state: "State", tokens: int) -> None:
@@ -91,7 +92,7 @@ def request_taken(state: "State") -> None:
 def before_next_run(state: "State") -> None:
     """A guess that rests on the last run alone is dropped: its errors may have been a fluke."""
     windows = state.windows
-    if windows.guessed_in == {len(state.runs)} and not windows.stated:
+    if windows.guessed_in == {state.run_count} and not windows.stated:
         windows.forget(state.model)
 
 
@@ -111,4 +112,9 @@ def _show(state: "State", visible: Visible) -> None:
     state.size = state.size.under(visible, state.history)
     state.last_break = len(state.history)
     state.has_hidden_text = True
-    state.run.fit.refused_room = 0
+    fit = state.run.fit
+    fit.refused_room = 0
+    # A provider's call id has to be unique only among the calls that can still be sent.
+    start = min(one.start for one in (visible, fit.before_budget, fit.before_overflow) if one)
+    replies = (item for item in state.history[start:] if isinstance(item, Reply))
+    state.provider_ids = {call.provider_id for reply in replies for call in reply.calls}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from plainloop import Agent, Flow, Model, StepFailed, Steps, UsageError, flow
+from plainloop import Agent, Flow, Model, ModelError, StepFailed, Steps, UsageError, flow
 
 PLANNER = (
     "Split the user's goal into as few tasks as will do, for a worker to carry out. Do none of "
@@ -94,6 +94,8 @@ async def _execute(
         request = _listed(task.task, "Results so far:", [*earlier, *map(str, results)])
         try:
             return f"{task.task} -> {await steps.run(prefix + task.id, worker, request)}"
+        except ModelError:  # the provider has refused, which is for the caller to deal with
+            raise
         except StepFailed as error:
             return error
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, TypeVar
 
-from plainloop import Agent, Flow, StepFailed, Steps, UsageError, flow
+from plainloop import Agent, Flow, ModelError, StepFailed, Steps, UsageError, flow
 
 T = TypeVar("T")
 
@@ -38,6 +38,8 @@ def retry(
                 shown = f"Its answer: {answer}\n"
                 if not (fault := await steps.run(f"check-{attempt}", find_fault, answer)):
                     return answer
+            except ModelError:  # the provider has refused, which is for the caller to deal with
+                raise
             except StepFailed as error:
                 fault = error.detail
             request = f"{task}\n\nThe last attempt failed. {shown}What was wrong: {fault}"

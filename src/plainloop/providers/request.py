@@ -45,7 +45,7 @@ class Requests:
                 self._add(encode(item))
         self._rendered = len(state.history)
 
-        if self._asked != (asked := (ask, len(state.runs))):
+        if self._asked != (asked := (ask, state.run_count)):
             self._asked, self._tail = asked, self._tail_for(state, wire, ask)
         digest = self._digest.copy()
         digest.update(self._tail)

@@ -7,12 +7,13 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from plainloop.core.apply import fold
 from plainloop.core.state import Run
 from plainloop.core.text import Json, clean
 from plainloop.errors import PlainloopError, SessionBusy, StoreError
-from plainloop.runtime.journal import Journal
-from plainloop.runtime.lease import hold, read
+from plainloop.runtime.journal import Journal, check_names
+from plainloop.runtime.lease import hold
+from plainloop.runtime.loading import last_run
+from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
@@ -131,15 +132,19 @@ async def cancel(
 
     With a `key`, a run that has taken that one's place is left alone.
     """
-    records, signature = await read(store, user, session), clean(signed(by))
-    seen = len(records)
-    while (run := fold(records).run).is_unfinished and key in (None, run.key):
+    check_names(session=session, user=user)
+    signature = clean(signed(by))
+    run = await last_run(store, user, session)
+    if not run:
+        raise no_session(session)
+    seen = run.records[-1].seq
+    while run and run.is_unfinished and key in (None, run.key):
         await store.post(user or "", session, {_cancel_id(run): signature})
         with suppress(SessionBusy):
             async with hold(store, user, session) as journal:
                 await record_cancel(journal)
-        records = await read(store, user, session)
-        for record in records[seen:]:
+        run = await last_run(store, user, session)
+        for record in await store.read(user or "", session, after=seen):
             if record.type == "end" and record.data["status"] != "waiting":
                 return bool(record.data["status"] == "cancelled")
         await asyncio.sleep(POLL_SECONDS / 2)

@@ -4,11 +4,11 @@
 - Only the agent that asked may carry a decision out. That is checked before it is posted.
 """
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from plainloop.core.apply import fold
 from plainloop.core.conversation import CallState
 from plainloop.core.public import public_pending
 from plainloop.core.state import Run, State
@@ -18,8 +18,10 @@ from plainloop.errors import NotPending, UsageError
 from plainloop.runtime.cancelling import signed
 from plainloop.runtime.checks import Refusal, validate
 from plainloop.runtime.journal import Journal, check_names, new_id
-from plainloop.runtime.lease import read
+from plainloop.runtime.lease import read_state
+from plainloop.runtime.loading import last_run
 from plainloop.runtime.runner import Runner, check_extensions, check_kind
+from plainloop.stores.base import Damaged
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 
@@ -69,10 +71,15 @@ async def pending(store: Store, user: str | None = None, id: str | None = None) 
     """The approvals that nobody has decided: everyone's or one user's, all or the one named."""
     check_names(user=user, id=id)
     found = []
-    for owner, session in await store.waiting(user, id):
-        if runs := fold(await store.read(owner, session)).runs:  # it may just have been deleted
-            decided = await store.inbox(owner, session, runs[-1].undecided)
-            asked = public_pending(runs[-1], session, owner or None)
+    for owner, session in await store.lookups.waiting(user, id):
+        try:
+            run = await last_run(store, owner, session)
+        except Damaged as error:  # which must not hide everyone else's
+            logging.getLogger("plainloop").warning("%s", error)
+            continue
+        if run:  # it may just have been deleted
+            decided = await store.inbox(owner, session, run.undecided)
+            asked = public_pending(run, session, owner or None)
             found += [item for item in asked if item.id not in decided and id in (None, item.id)]
     return found
 
@@ -94,10 +101,11 @@ async def check(
     user, session = caller.user, caller.session
     check_names(user=user, session=session)
     first = next(iter(chosen))
-    owners = [owner for owner, name in await store.waiting(user, first) if name == session]
+    owners = [owner for owner, name in await store.lookups.waiting(user, first) if name == session]
     if not owners:
         raise not_pending(first)
-    state, user = fold(await read(store, owners[0], session)), owners[0] or None
+    user = owners[0] or None
+    state = await read_state(store, user, session)
     if unknown := chosen.keys() - state.run.undecided:
         raise not_pending(min(unknown))
     await _check_approvals(runner, runner.name, state, replace(caller, user=user), chosen)

@@ -20,7 +20,7 @@ from plainloop.core.clock import deadline
 from plainloop.core.conversation import CallState
 from plainloop.core.records import Record, StartData, StopData, WarningData
 from plainloop.core.state import Run, State, Tally
-from plainloop.core.text import Json, clean, clean_text, redacted, shorten
+from plainloop.core.text import Json, check_storable, clean, clean_text, redacted, shorten
 from plainloop.core.values import Event, Limits
 from plainloop.errors import UsageError
 from plainloop.providers.keys import every_secret
@@ -80,7 +80,7 @@ class Journal:
             if kind in ("start", "resume", "end"):
                 kind = f"child_{kind}"
             data = {**data, "in": self.path}
-        stored = dict(data) if _can_be_kept_as_it_is(kind, data) else clean(data)
+        stored = dict(data) if _can_be_kept_as_it_is(kind, data) else _storable(kind, data)
         record = Record(self.root.seq + 1, kind, time.time(), stored)
         try:
             apply(self.root, record)
@@ -146,6 +146,16 @@ def _can_be_kept_as_it_is(kind: str, data: Mapping[str, Any]) -> bool:
         return b"\\u0000" not in to_json(data)
     except ValueError:  # half of a surrogate pair
         return False
+
+
+def _storable(kind: str, data: Mapping[str, Any]) -> Json:
+    try:
+        cleaned: Json = clean(data)
+        if kind != "call":  # whose arguments were read from JSON, or come from a checked record
+            check_storable(cleaned)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"This {kind} cannot be stored: {error}.") from None
+    return cleaned
 
 
 class Rehearsal(Journal):

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from plainloop.core.apply import fold
 from plainloop.core.records import Record
+from plainloop.core.state import State
 from plainloop.errors import SessionBusy, StoreError
 from plainloop.runtime.journal import Journal, check_names
+from plainloop.runtime.loading import check_sound, load
 from plainloop.stores import base
 from plainloop.stores.base import Lease, no_session
 from plainloop.stores.store import KeyBusy, Store
@@ -44,8 +45,8 @@ async def hold(
         retried = True
     heartbeat = _Heartbeat(store, lease)
     try:
-        records = [] if lease.is_new else await store.read(user or "", session)
-        journal = Journal(store, lease, user, session, fold(records))
+        state = State() if lease.is_new else await load(store, user, session)
+        journal = Journal(store, lease, user, session, state)
         try:
             yield journal
         finally:
@@ -83,6 +84,21 @@ async def read(store: Store, user: str | None, session: str) -> list[Record]:
     if not (records := await store.read(user or "", session)):
         raise no_session(session)
     return records
+
+
+async def read_sound(store: Store, user: str | None, session: str) -> list[Record]:
+    """As `read`, for a caller that will make sense of the records."""
+    records = await read(store, user, session)
+    await check_sound(records, session)
+    return records
+
+
+async def read_state(store: Store, user: str | None, session: str) -> State:
+    check_names(session=session, user=user)
+    state = await load(store, user, session)
+    if not state.runs:
+        raise no_session(session)
+    return state
 
 
 async def erase(store: Store, user: str | None, session: str) -> None:

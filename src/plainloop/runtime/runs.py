@@ -23,6 +23,7 @@ from plainloop.runtime.active import Caller
 from plainloop.runtime.cancelling import record_cancel, until_cancelled
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
 from plainloop.runtime.lease import hold
+from plainloop.runtime.loading import keep_snapshot, run_that_asked, run_with_key
 from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
 from plainloop.runtime.screening import add_start, screened
 from plainloop.stores.base import no_session
@@ -57,7 +58,7 @@ async def start_run(
     if key is not None:
         message["checksum"] = surprises.checksum(message)
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
-        same = _with_key(journal, key)
+        same = await _with_key(journal, key)
         if not same:
             return await _begin(options, journal, message, key)
         if surprises.had_other_input(same, message):
@@ -85,8 +86,8 @@ async def resume_run(options: RunOptions, session: str, decisions: dict[str, Jso
         if not decisions or decisions.keys() & runs[-1].undecided:
             return await _carry_on(options, journal)
         # Another process held the session first. It acted on the decisions, or made them void.
-        run = next((run for run in runs if decisions.keys() <= run.decisions.decided), None)
-        if not run:
+        run = await run_that_asked(options.store, options.user, session, next(iter(decisions)))
+        if not (run and decisions.keys() <= run.decisions.decided):
             raise inbox.not_pending(" or ".join(decisions))
         return _result(options, journal, run) if run.end else await _carry_on(options, journal)
 
@@ -97,7 +98,7 @@ async def take_up_run(
     """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
     await options.runner.connect()
     async with hold(options.store, options.user, session, create=bool(message)) as journal:
-        run = _with_key(journal, key)
+        run = await _with_key(journal, key)
         if not run:
             return await _begin(options, journal, message | _limits_and_flags(options, None), key)
         await record_cancel(journal)
@@ -106,10 +107,16 @@ async def take_up_run(
         return _result(options, journal, run)
 
 
-def _with_key(journal: Journal, key: str | None) -> Run | None:
+async def _with_key(journal: Journal, key: str | None) -> Run | None:
+    state = journal.state
     if key is None:
         return None
-    return next((run for run in journal.state.runs if run.key == key), None)
+    if state.runs and state.run.key == key:
+        return state.run
+    has_every_run = len(state.runs) == state.run_count
+    if has_every_run and all(run.key != key for run in state.runs):
+        return None
+    return await run_with_key(journal.store, journal.user, journal.session, key)
 
 
 async def _begin(
@@ -127,6 +134,7 @@ async def _begin(
     withdrawal = surprises.withdrawal(state)
     for kind, data in replacing(state):
         await journal.append(kind, data)
+    await keep_snapshot(journal)
     add_start(journal, start | message)
     if withdrawal:
         await journal.warn("withdrawn", withdrawal)
@@ -175,6 +183,8 @@ async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result
         if run.end:  # listeners learn how it ended, although the caller gets an exception
             error.result = _result(options, journal, run)  # type: ignore[union-attr]
         raise
+    if run.end and run.end["status"] == "done":
+        await keep_snapshot(journal)
     return _result(options, journal, run)
 
 

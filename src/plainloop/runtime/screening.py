@@ -27,7 +27,7 @@ async def screened(
     """The message as it may be stored. It is plain JSON, so it can wait in a queue."""
     if _THEN in message or not message["text"] or not screens_messages(runner, caller):
         return message
-    rehearsal = Rehearsal(State(shared=shared), context)
+    rehearsal = Rehearsal(State(shared=Shared(facts=shared.facts)), context)
     rehearsal.start(message.get("agent", runner.name), runner.limits)
     active = ActiveRun(rehearsal, caller, runner.chain)
     passed = dict(message)

@@ -1,5 +1,6 @@
 """Routes for looking into sessions, memories and usage."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.user_memories import UserMemories
+from plainloop.runtime.loading import check_sound
 from plainloop.server.gate import Admitted, api
 from plainloop.server.runs import accepted, summary, whose
 from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
@@ -19,6 +21,7 @@ from plainloop.service import quota
 from plainloop.service.accounts import Key
 from plainloop.service.errors import NotFound
 from plainloop.sessions import SessionInfo, info
+from plainloop.stores.base import Damaged
 
 router = api("Sessions")
 
@@ -30,6 +33,7 @@ def _owner(caller: Key, user: str | None) -> str:
 async def _records(request: Admitted, user: str, session: str) -> list[Record]:
     if not (records := await request.service.store.read(user, session)):
         raise NotFound("session")
+    await check_sound(records, session)
     return records
 
 
@@ -79,7 +83,8 @@ async def delete_session(request: Admitted, id: str, user: Whose = None) -> None
     """Erase it, with its runs."""
     jobs, owner = request.service.runs.jobs, _owner(request.caller, user)
     if not await jobs.find(user=owner, session=id):
-        await _records(request, owner, id)
+        with suppress(Damaged):  # which is a good reason to delete it
+            await _records(request, owner, id)
     await jobs.erase(owner, id)
 
 

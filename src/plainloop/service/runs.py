@@ -20,6 +20,7 @@ from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.active import Caller
 from plainloop.runtime.config import AgentConfig
 from plainloop.runtime.journal import new_id
+from plainloop.runtime.loading import last_run, load, run_of, run_with_key
 from plainloop.runtime.runner import Runner
 from plainloop.runtime.runs import result_of
 from plainloop.runtime.screening import screened, screens_messages
@@ -28,7 +29,7 @@ from plainloop.service.accounts import Key
 from plainloop.service.errors import Conflict, NotFound
 from plainloop.service.feeds import Feeds
 from plainloop.service.jobs import Job, Jobs
-from plainloop.stores.base import Query
+from plainloop.stores.base import Damaged, Query
 from plainloop.stores.store import Store
 from plainloop.typed.content import jsonable
 from plainloop.typed.context import Context
@@ -72,7 +73,7 @@ class Runs:
         if not screens_messages(runner, Caller()):
             return message
         deps = self._deps(user, "The run was not accepted.")
-        shared = fold(await self.store.read(user, session)).shared
+        shared = (await load(self.store, user, session)).shared
         context = Context(session, user, deps, "")
         return await screened(runner, message, "user", Caller(deps), context, shared)
 
@@ -85,7 +86,10 @@ class Runs:
         self, job: Job, records: list[Record] | None = None
     ) -> tuple[Json, int | None]:
         """Its Result as JSON, and the position of its end if the journal has one."""
-        run = _run_of(job, fold(await self._read(job) if records is None else records))
+        if records is None:
+            run = await self._run_of(job)
+        else:
+            run = await run_of(records, job.session)
         result: Result[Any] = Result(
             "cancelled", None, job.session, Usage(), [], reason="cancelled"
         )
@@ -114,22 +118,25 @@ class Runs:
         """Only a waiting run can change with no worker's help."""
         if job.status != "waiting":
             return job
-        return replace(job, status=(await self.describe(job))[0]["status"])
+        try:
+            return replace(job, status=(await self.describe(job))[0]["status"])
+        except Damaged:  # which must not hide the other runs of a list
+            return job
 
     async def cancel(self, job: Job, by: str) -> Job:
         while True:  # a worker may have the job, and not yet have opened the run
             await self.jobs.withdraw(job)
             job = await self.job(job.id)
-            if (run := _run_of(job, fold(await self._read(job)))) and run.is_unfinished:
+            if (run := await self._run_of(job)) and run.is_unfinished:
                 await cancelling.cancel(self.store, job.user, job.session, by, job.key)
             if not job.is_active:
                 return job
             await asyncio.sleep(0.05)
 
     async def resume(self, job: Job) -> Job:
-        state = fold(await self._read(job))
-        run = _run_of(job, state)
-        if run and run is not state.run:
+        run = await self._run_of(job)
+        last = await last_run(self.store, job.user, job.session)
+        if run and last and run.key != last.key:
             raise Conflict("Only a session's last run can be resumed.")
         if job.is_active or (run and run.end and run.end["status"] in ("done", "waiting")):
             return job
@@ -147,7 +154,7 @@ class Runs:
 
     async def decide(self, caller: Key, id: str, choice: Json) -> Job:
         """`choice` is the arguments of `resume` that take the decision."""
-        owner, session = await self.store.asker(caller.sees, id) or ("", "")
+        owner, session = await self.store.lookups.asker(caller.sees, id) or ("", "")
         if not (jobs := await self._last_begun(owner, session)):
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
@@ -188,12 +195,12 @@ class Runs:
 
     async def _last_begun(self, user: str, session: str) -> list[Job]:
         """The job of the journal's last run, if it has one. A later job may never have begun."""
-        runs = fold(await self.store.read(user, session)).runs
-        key = runs[-1].key if runs else None
+        run = await last_run(self.store, user, session)
+        key = run.key if run else None
         return await self.jobs.find(user=user, session=session, key=key) if key else []
 
-    async def _read(self, job: Job) -> list[Record]:
-        return await self.store.read(job.user, job.session)
+    async def _run_of(self, job: Job) -> Run | None:
+        return await run_with_key(self.store, job.user, job.session, job.key)
 
 
 def as_json(job: Job, result: Result[Any]) -> Json:
@@ -202,10 +209,6 @@ def as_json(job: Job, result: Result[Any]) -> Json:
 
 def _job_id() -> str:
     return f"run_{new_id()}{new_id()}"
-
-
-def _run_of(job: Job, state: State) -> Run | None:
-    return next((run for run in state.runs if run.key == job.key), None)
 
 
 def _first_request(runner: Runner, message: Json) -> tuple[Model | None, int]:

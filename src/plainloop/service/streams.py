@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from plainloop.core.records import Record
 from plainloop.core.values import Event
+from plainloop.runtime.loading import records_with_key
 from plainloop.service.feeds import GAP
 from plainloop.service.jobs import Job
 from plainloop.service.runs import Runs
@@ -66,11 +67,15 @@ class Stream:
         return batch
 
     async def _read(self, *, whole: bool) -> list[Record]:
-        after = self._after if self._found and not whole else 0
-        return await self._runs.store.read(self._job.user, self._job.session, after)
+        job = self._job
+        store = self._runs.store
+        if self._found and not whole:
+            return await store.read(job.user, job.session, self._after)
+        return await records_with_key(store, job.user, job.session, job.key)
 
     def _stored(self, records: list[Record], until: float = float("inf")) -> Iterator[Event]:
-        inside, mine = self._found and not (records and records[0].seq == 1), list[Record]()
+        inside = self._found
+        mine = []
         for record in records:
             if record.type == "start":
                 inside = record.data["key"] == self._job.key

@@ -5,9 +5,18 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from plainloop.errors import UsageError
+from plainloop.errors import StoreError, UsageError
 
 LEASE_SECONDS = 30.0
+SESSION = '(SELECT id FROM sessions WHERE "user" = ? AND name = ?)'
+
+
+class Damaged(StoreError):
+    def __init__(self, session: str, how: str) -> None:
+        super().__init__(
+            f"Session {session!r} is damaged: {how}. Restore it from a backup, or delete it. "
+            "Other sessions are not affected."
+        )
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,8 @@ class Database(Protocol):
     """SQLite or PostgreSQL. Both have `epoch()`, the one clock that all processes go by."""
 
     locked: str  # ends a SELECT whose rows this transaction will change
-    skip_locked: str  # the same, leaving out those that another is changing
-
-    def field(self, column: str, name: str) -> str:
-        """SQL for one text field of a column that holds JSON."""
+    shared: str  # ends one whose rows must not be deleted before this transaction is over
+    skip_locked: str  # as `locked`, leaving out those that another is changing
 
     async def select(self, query: str, *values: object) -> list[Any]:
         """Looking never creates a file."""

@@ -1,5 +1,7 @@
 """The schemas. Format version N is what the migrations up to N give; never edit one."""
 
+from collections.abc import Callable
+
 from plainloop.errors import StoreError
 
 _SERVICE = [
@@ -69,6 +71,74 @@ _SERVICE = [
     )""",
 ]
 
+_CONTENTS = [
+    "CREATE TABLE contents (hash TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    """CREATE TABLE content_uses (
+        session BIGINT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (session, hash)
+    )""",
+    "CREATE INDEX users_of_content ON content_uses (hash)",
+]
+
+# These two are caches. Either may be emptied at any time.
+SNAPSHOTS = "CREATE TABLE snapshots (session BIGINT PRIMARY KEY, data TEXT NOT NULL)"
+LOOKUPS = """CREATE TABLE lookups (
+    session BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    "user" TEXT NOT NULL,
+    seq BIGINT NOT NULL,
+    time DOUBLE PRECISION NOT NULL,
+    open INTEGER NOT NULL,
+    PRIMARY KEY (session, kind, name)
+)"""
+_CACHES = [
+    SNAPSHOTS,
+    LOOKUPS,
+    "CREATE INDEX approval_ids ON lookups (name) WHERE kind = 'approval'",
+    'CREATE INDEX open_approvals ON lookups ("user") WHERE open = 1',
+    "CREATE INDEX open_in_session ON lookups (session) WHERE open = 1",
+    # A store that already has records gets its lookups when they are first needed.
+    """INSERT INTO lookups SELECT 0, 'complete', '', '', 0, 0, 0
+        WHERE NOT EXISTS (SELECT 1 FROM events)""",
+    "DROP INDEX approvals",
+    "DROP INDEX jobs_of_session",
+    'CREATE INDEX jobs_of_session ON jobs ("user", session, status)',
+    'CREATE INDEX keys_of_session ON run_keys ("user", session)',
+    'CREATE INDEX job_keys ON jobs ("user", session, key)',
+]
+
+
+def _keeping_lookups(field: Callable[[str], str]) -> tuple[str, str]:
+    """When a new record concerns the lookups, and what it does to them."""
+    when = "NEW.type IN ('start', 'fork', 'end', 'approval', 'decision')"
+    owner = '(SELECT "user" FROM sessions WHERE id = NEW.session)'
+    return (
+        when,
+        f"""
+        UPDATE lookups SET open = 0 WHERE session = NEW.session AND open = 1 AND CASE NEW.type
+          WHEN 'approval' THEN false
+          WHEN 'decision' THEN name = {field("id")}
+          WHEN 'end' THEN {field("status")} != 'waiting'
+          ELSE true END;
+        INSERT INTO lookups SELECT NEW.session, 'approval', {field("id")}, {owner}, NEW.seq,
+          NEW.time, 1 WHERE NEW.type = 'approval' ON CONFLICT DO NOTHING;
+        INSERT INTO lookups SELECT NEW.session, 'run', {field("key")}, {owner}, NEW.seq, NEW.time, 0
+          WHERE CASE NEW.type WHEN 'start' THEN {field("key")} END IS NOT NULL
+          ON CONFLICT DO NOTHING;""",
+    )
+
+
+_SQLITE_TRIGGER = "CREATE TRIGGER keep_lookups AFTER INSERT ON events WHEN {} BEGIN {} END".format(
+    *_keeping_lookups(lambda name: f"json_extract(NEW.data, '$.{name}')")
+)
+_POSTGRES_TRIGGER = """
+    CREATE FUNCTION keep_lookups() RETURNS trigger LANGUAGE plpgsql SET search_path = plainloop
+      AS $$ BEGIN {1} RETURN NULL; END $$;
+    CREATE TRIGGER keep_lookups AFTER INSERT ON events FOR EACH ROW WHEN ({0})
+      EXECUTE FUNCTION keep_lookups()""".format(
+    *_keeping_lookups(lambda name: f"(NEW.data::json ->> '{name}')")
+)
+
 MIGRATIONS = [
     [
         # Ids are never reused, so the lease on a deleted session fits no later one.
@@ -128,7 +198,7 @@ MIGRATIONS = [
         )""",
         *_SERVICE,
     ],
-    [],  # format 3 has new kinds of record, which an older release would misread
+    [*_CONTENTS, *_CACHES, _SQLITE_TRIGGER],
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -187,6 +257,7 @@ POSTGRES = {
         )""",
         *_SERVICE,
     ],
+    3: [*_CONTENTS, *_CACHES, _POSTGRES_TRIGGER],
 }
 
 

@@ -4,31 +4,33 @@ import struct
 
 from plainloop.core.records import Record
 from plainloop.stores.base import Lease, Query
+from plainloop.stores.contents import Row
 from plainloop.stores.grouping import Group
 from plainloop.stores.memories import CURRENT, RANKED, FactStore
 from plainloop.stores.postgres_pool import Postgres
-from plainloop.stores.store import Store, columns, lost
+from plainloop.stores.store import Store, lost
 
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         self.location, self.db = url, Postgres(url)
         self.memories = _Memories(self.db)
-        self._group: Group[tuple[Lease, list[Record]]] | None = None
+        self._group: Group[tuple[Lease, list[Row]]] | None = None
 
     def share_commits(self) -> None:
         if not (self._group and self._group.is_here):
             self._group = Group(self._append_all)
 
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
+        rows = await self._rows_of(lease, records)
         if self._group and self._group.is_here:
-            held = await self._group.join((lease, records))
+            held = await self._group.join((lease, rows))
         else:
-            (held,) = await self._append_all([(lease, records)])
+            (held,) = await self._append_all([(lease, rows)])
         if not held:
             raise lost()
 
-    async def _append_all(self, appends: list[tuple[Lease, list[Record]]]) -> list[bool]:
+    async def _append_all(self, appends: list[tuple[Lease, list[Row]]]) -> list[bool]:
         # One statement, so a paused process holds no lock. While it shares a session's row, no
         # new holder can begin. A conflict is an earlier try of the same commit.
         query = """
@@ -39,7 +41,7 @@ class PostgresStore(Store):
             added AS (INSERT INTO events SELECT id, seq, type, time, data
                       FROM new JOIN held USING (id, lease) ON CONFLICT DO NOTHING)
             SELECT id, lease FROM held"""
-        rows = [(at.session, at.number, *columns(r)) for at, records in appends for r in records]
+        rows = [(at.session, at.number, *row) for at, some in appends for row in some]
         held = dict(await self.db.change(query, *zip(*rows, strict=True)))
         return [held.get(lease.session) == lease.number for lease, _ in appends]
 

@@ -29,12 +29,10 @@ _FAILURES = OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError
 
 class Postgres:
     locked, skip_locked = " FOR UPDATE", " FOR UPDATE SKIP LOCKED"
+    shared = " FOR KEY SHARE"
 
     def __init__(self, url: str) -> None:
         self._url, self._reached = url, False
-
-    def field(self, column: str, name: str) -> str:
-        return f"({column}::json ->> '{name}')"
 
     async def change(self, query: str, *values: object) -> list[Any]:
         return await self._run(lambda connections: connections.fetch(_numbered(query), *values))

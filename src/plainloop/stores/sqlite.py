@@ -9,7 +9,7 @@ from plainloop.core.records import Record
 from plainloop.stores.base import Lease, Query
 from plainloop.stores.memories import CURRENT, RANKED, FactStore
 from plainloop.stores.sqlite_file import SQLiteFile
-from plainloop.stores.store import HELD, Store, columns, lost
+from plainloop.stores.store import HELD, Store, lost
 
 # Each commit rewrites whole pages of the log, so after this many it is worth emptying.
 _TIDY_AFTER = 250
@@ -38,7 +38,7 @@ class SQLiteStore(Store):
                 raise lost()
 
         held = lease.session, lease.number
-        rows = [columns(record) + held for record in records]
+        rows = [row + held for row in await self._rows_of(lease, records)]
         await self.db.write(work, sync=sync)
         self._commits += 1
 

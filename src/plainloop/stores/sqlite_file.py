@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 from plainloop.errors import StoreError
 from plainloop.stores.base import Query
 from plainloop.stores.grouping import Group
-from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
+from plainloop.stores.migrations import FORMAT_VERSION, LOOKUPS, MIGRATIONS, SNAPSHOTS, too_new
 from plainloop.stores.sqlite_guard import Guard, identity_of
 from plainloop.stores.sqlite_log import Leftovers, empty_log
 
@@ -45,7 +45,7 @@ _ADVICE = {
 
 
 class SQLiteFile:
-    locked = skip_locked = ""  # a transaction has the whole file to itself
+    locked = shared = skip_locked = ""  # a transaction has the whole file to itself
 
     def __init__(self, path: str | None) -> None:
         self.path = path
@@ -53,6 +53,7 @@ class SQLiteFile:
         self._group: Group[tuple[_Work, bool]] | None = None
         self._guard: Guard | None = None
         self._paths = paths_of(path) if path else []
+        self._begin = "BEGIN IMMEDIATE"
         self._leftovers = Leftovers(path) if path else None
         _watch_forks()
         if path:
@@ -89,7 +90,7 @@ class SQLiteFile:
                 db.execute("PRAGMA synchronous = FULL")
             try:
                 with db:  # which rolls back. Its own COMMIT would be compiled anew each time.
-                    db.execute("BEGIN IMMEDIATE")
+                    db.execute(self._begin)
                     outcome = work(db)
                     db.execute("COMMIT")
                     return outcome
@@ -101,9 +102,6 @@ class SQLiteFile:
         if self._leftovers:
             self._leftovers.remove_if_marked(self._try_to_empty_log)
         return outcome
-
-    def field(self, column: str, name: str) -> str:
-        return f"json_extract({column}, '$.{name}')"
 
     async def transact(
         self, work: Callable[[Query], Awaitable[T]], *, sync: bool = False, lock: str | None = None
@@ -219,7 +217,18 @@ class SQLiteFile:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA temp_store = MEMORY")
+        if readable and self.path:
+            self._add_caches_in_memory(db)
         db.execute("PRAGMA wal_autocheckpoint = 8000")  # pages; each checkpoint waits for the disk
+
+    def _add_caches_in_memory(self, db: sqlite3.Connection) -> None:
+        """For a file that cannot be written, where it lacks them."""
+        self._begin = "BEGIN"  # which needs no right to write to the file
+        if self._version(db) < 3:
+            db.execute(SNAPSHOTS.replace("TABLE", "TEMP TABLE", 1))
+        elif db.execute("SELECT 1 FROM lookups WHERE session = 0").fetchone():
+            return
+        db.execute(LOOKUPS.replace("TABLE", "TEMP TABLE", 1))
 
     def _version(self, db: sqlite3.Connection) -> int:
         """Checked before anything is written, so a file that is not ours stays as it is."""

@@ -3,19 +3,22 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
-
-from pydantic_core import to_json
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 from plainloop.core.records import Record
 from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
-from plainloop.stores import base
-from plainloop.stores.base import Database, Lease, Query, Row, among, no_session
+from plainloop.stores import base, contents
+from plainloop.stores.base import SESSION, Damaged, Database, Lease, Query, Row, among, no_session
 from plainloop.stores.holders import is_active, new_holder, retire
+from plainloop.stores.lookups import Lookups
 from plainloop.stores.memories import FactStore
 
-SESSION = '(SELECT id FROM sessions WHERE "user" = ? AND name = ?)'
 HELD = "id = ? AND lease = ?"
+_RECORDS = "SELECT seq, type, time, data FROM events"
+_LAST = 2**62
 CROWD = 16  # sessions held at once, from which sharing commits saves more than it costs
 
 
@@ -30,6 +33,10 @@ class Store(ABC):
     db: Database
     memories: FactStore
     _leases = 0
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        return Lookups(self.db)
 
     async def acquire(self, user: str, session: str, *, create: bool) -> Lease:
         """Become the session's one writer, or raise SessionBusy."""
@@ -116,10 +123,45 @@ class Store(ABC):
     async def append(self, lease: Lease, records: list[Record], *, sync: bool) -> None:
         """Commit all the records, or raise SessionBusy if the lease has passed to someone else."""
 
+    async def _rows_of(self, lease: Lease, records: list[Record]) -> list[contents.Row]:
+        rows, large = contents.rows_of(records)
+        if large:
+            await contents.keep(self.db, lease, large)
+        return rows
+
     async def read(self, user: str, session: str, after: int = 0) -> list[Record]:
-        query = f"SELECT seq, type, time, data FROM events WHERE session = {SESSION} AND seq > ?"
-        rows = await self.db.select(f"{query} ORDER BY seq", user, session, after)
-        return [Record(seq, kind, at, json.loads(data)) for seq, kind, at, data in rows]
+        query = f"{_RECORDS} WHERE session = {SESSION} AND seq > ? ORDER BY seq"
+        return await self._read(session, query, user, session, after)
+
+    async def read_run(self, user: str, session: str, seq: int = _LAST) -> list[Record]:
+        """The records of the run that holds this position: by default, the last run's."""
+        starts = f"SELECT seq FROM events WHERE session = {SESSION} AND type = 'start'"
+        query = f"""{_RECORDS} WHERE session = {SESSION}
+            AND seq >= ({starts} AND seq <= ? ORDER BY seq DESC LIMIT 1)
+            AND seq < coalesce(({starts} AND seq > ? ORDER BY seq LIMIT 1), {_LAST}) ORDER BY seq"""
+        return await self._read(session, query, user, session, *(user, session, seq) * 2)
+
+    async def _read(self, session: str, query: str, *values: object) -> list[Record]:
+        rows = await self.db.select(query, *values)
+        records = [_record(session, *row) for row in rows]
+        try:
+            await contents.put_back(self.db, records)
+        except (LookupError, ValueError, AttributeError):
+            if not await self.db.select(query, *values):  # it has just been deleted
+                return []
+            raise Damaged(session, "a text that it refers to cannot be read") from None
+        return records
+
+    async def snapshot(self, user: str, session: str) -> str | None:
+        query = f"SELECT data FROM snapshots WHERE session = {SESSION}"
+        rows = await self.db.select(query, user, session)
+        return rows[0][0] if rows else None
+
+    async def keep_snapshot(self, lease: Lease, text: str) -> None:
+        query = f"""
+            INSERT INTO snapshots SELECT id, ? FROM sessions WHERE {HELD}{self.db.shared}
+            ON CONFLICT (session) DO UPDATE SET data = excluded.data"""
+        await self.db.change(query, text, lease.session, lease.number)
 
     async def post(self, user: str, session: str, messages: dict[str, Json]) -> bool:
         """Leave messages for the session's writer, with no lease. Each id is taken only once.
@@ -151,50 +193,20 @@ class Store(ABC):
         rows = await self.db.select(f"{query} AND id LIKE 'cancel-%'", *sessions)
         return {(session, id): json.loads(data) for session, id, data in rows}
 
-    async def waiting(self, user: str | None, approval: str | None) -> list[tuple[str, str]]:
-        """(user, session) of each session that may be waiting for an approval, or for that one."""
-        id = self.db.field("asked.data", "id")
-        query = f"""
-            SELECT "user", name FROM events AS asked JOIN sessions ON sessions.id = asked.session
-            WHERE type = 'approval' AND "user" = coalesce(?, "user")
-              AND coalesce(? = CASE WHEN type = 'approval' THEN {id} END, true)
-              AND NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.session = asked.session
-                              AND inbox.id = {id})
-              AND NOT EXISTS (SELECT 1 FROM events AS later WHERE later.session = asked.session
-                              AND later.seq > asked.seq AND later.type IN ('start', 'fork'))
-            GROUP BY sessions.id ORDER BY min(time)"""
-        return [(owner, name) for owner, name in await self.db.select(query, user, approval)]
-
-    async def asker(self, user: str | None, approval: str) -> tuple[str, str] | None:
-        """(user, session) of the first session that held an approval, decided or not."""
-        query = f"""
-            SELECT "user", name FROM events JOIN sessions ON sessions.id = session
-            WHERE type = 'approval' AND "user" = coalesce(?, "user")
-              AND CASE WHEN type = 'approval' THEN {self.db.field("data", "id")} END = ?
-            ORDER BY sessions.id LIMIT 1"""
-        rows = await self.db.select(query, user, approval)
-        return (rows[0][0], rows[0][1]) if rows else None
-
-    async def rows(self, user: str | None, limit: int = 2**62, offset: int = 0) -> list[Row]:
+    async def rows(self, user: str | None, limit: int = _LAST, offset: int = 0) -> list[Row]:
         """The sessions, latest first."""
-        field, last = self.db.field, "ORDER BY seq DESC LIMIT 1"
+        last = "ORDER BY seq DESC LIMIT 1"
+        whose = "" if user is None else 'WHERE "user" = ?'
         query = f"""
-            SELECT "user", name, holder, expires - epoch(), updated, {field("data", "agent")},
-              substr({field("data", "text")}, 1, 200),
-              (SELECT CASE WHEN type = 'end' THEN {field("data", "status")} END FROM events
+            SELECT "user", name, holder, expires - epoch(), updated, data,
+              (SELECT CASE WHEN type = 'end' THEN data END FROM events
                WHERE session = id AND type IN ('start', 'resume', 'end') {last})
             FROM (SELECT *, coalesce((SELECT time FROM events WHERE session = id {last}), 0)
                     AS updated
-                  FROM sessions WHERE "user" = coalesce(?, "user")
-                  ORDER BY updated DESC LIMIT ? OFFSET ?) AS latest
+                  FROM sessions {whose} ORDER BY updated DESC LIMIT ? OFFSET ?) AS latest
             JOIN events ON session = id AND seq = 1 ORDER BY updated DESC"""
-        rows = await self.db.select(query, user, limit, offset)
-        return [
-            Row(
-                owner, name, end or ("running" if is_active(holder, left) else "interrupted"), *rest
-            )
-            for owner, name, holder, left, *rest, end in rows
-        ]
+        values = (limit, offset) if user is None else (user, limit, offset)
+        return [_row(*row) for row in await self.db.select(query, *values)]
 
     async def create(self, user: str, session: str, records: list[Record]) -> None:
         """Make a whole session at once, under a name that is not taken."""
@@ -204,9 +216,11 @@ class Store(ABC):
                 raise UsageError(
                     f"Session {session!r} already exists. Give the new one another id."
                 )
-            for record in records:
-                await sql("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row_id, *columns(record))
+            await contents.keep_in(self.db, sql, row_id, large)
+            for row in rows:
+                await sql("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row_id, *row)
 
+        rows, large = contents.rows_of(records)
         await self.db.transact(work, sync=True)
 
     async def delete(self, lease: Lease) -> None:
@@ -219,8 +233,10 @@ class Store(ABC):
         await sql(f"DELETE FROM job_messages WHERE job IN ({jobs})", lease.session)
         for table in ("run_keys", "jobs"):
             await sql(f'DELETE FROM {table} WHERE ("user", session) = ({owner})', lease.session)
-        for table, column in (("events", "session"), ("inbox", "session"), ("sessions", "id")):
-            await sql(f"DELETE FROM {table} WHERE {column} = ?", lease.session)
+        await sql("DELETE FROM sessions WHERE id = ?", lease.session)
+        for table in ("events", "inbox", "snapshots", "lookups"):
+            await sql(f"DELETE FROM {table} WHERE session = ?", lease.session)
+        await contents.release(self.db, sql, lease.session)
 
 
 async def _add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
@@ -231,8 +247,25 @@ async def _add_session(sql: Query, user: str, session: str, holder: str | None) 
     return int(rows[0][0]) if rows else None
 
 
-def columns(record: Record) -> tuple[int, str, float, str]:
-    return record.seq, record.type, record.time, to_json(record.data).decode()
+def _record(session: str, seq: int, kind: str, time: float, text: str) -> Record:
+    with suppress(ValueError, TypeError, RecursionError):
+        if isinstance(data := json.loads(text), dict):
+            return Record(seq, kind, time, data)
+    raise Damaged(session, f"record {seq} cannot be read")
+
+
+def _row(
+    user: str, name: str, holder: str | None, left: float, updated: float, start: str, end: Any
+) -> Row:
+    """The JSON is read here and not in SQL, where one damaged record would fail the whole list."""
+    try:
+        first = json.loads(start)
+        status = "running" if end is None else json.loads(end)["status"]
+        if end is None and not is_active(holder, left):
+            status = "interrupted"
+        return Row(user, name, status, updated, first["agent"], first["text"][:200])
+    except (ValueError, LookupError, TypeError):
+        return Row(user, name, "damaged", updated, None, "")
 
 
 def lost() -> SessionBusy:

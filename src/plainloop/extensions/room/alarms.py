@@ -19,7 +19,7 @@ async def watched(active: ActiveRun, request: Request, proceed: Proceed) -> Repl
     state = active.state
     sent = min(state.size.tokens, state.size.estimate)
     is_a_guess = state.run.fit.suspected or (
-        state.run.fit.overflows and len(state.runs) in state.windows.guessed_in
+        state.run.fit.overflows and state.run_count in state.windows.guessed_in
     )
     reply = await proceed(request)
     if not reply:

@@ -20,6 +20,7 @@ from plainloop.runtime.active import AgentRun
 from plainloop.runtime.ask import Request, send
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
+from plainloop.runtime.loading import recall
 
 _MIN_SUMMARY = 50  # tokens, below which a model is not worth asking
 _MAX_RECORD = 50_000  # tokens that a model is given to summarise
@@ -80,6 +81,10 @@ async def _by_policy(
     policy = active.agent.compaction
     if isinstance(policy, str):
         return (planner.window(), "") if policy == "window" else None
+    if any(tool._runner for tool in active.tools.values()):
+        await recall(
+            active.journal
+        )  # a snapshot lacks what children did, which the policy is shown
     try:
         cut = policy(_history(planner, action))
         if inspect.isawaitable(cut):

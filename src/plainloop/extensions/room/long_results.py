@@ -7,7 +7,9 @@ from functools import cache
 from plainloop.core.conversation import CallState, Content, Item, Reply
 from plainloop.core.prompts import READER, Prompts
 from plainloop.core.text import dumps, estimate_tokens, head, shorten, tail
+from plainloop.runtime.loading import recall
 from plainloop.runtime.scope import scope
+from plainloop.runtime.threads import on_thread
 from plainloop.tool import Tool, tool
 
 _MARGIN = 40  # tokens left for our own words on a page
@@ -32,7 +34,7 @@ def reader() -> Tool:
     return tool(_read_stored, name=READER, read_only=True)
 
 
-def _read_stored(id: str = "", offset: int = 0, search: str = "") -> str:
+async def _read_stored(id: str = "", offset: int = 0, search: str = "") -> str:
     """Read or search a result or message of this conversation that was cut or left out.
 
     Args:
@@ -41,8 +43,11 @@ def _read_stored(id: str = "", offset: int = 0, search: str = "") -> str:
         search: Exact words to find.
     """
     here = scope()
+    await recall(here.journal)
     history = here.active.state.history
-    return _read(history, id.strip(), max(0, offset), search.strip(), here.result_limit)
+    wanted = id.strip(), max(0, offset), search.strip()
+    found: str = await on_thread(lambda: _read(history, *wanted, here.result_limit))
+    return found
 
 
 def message_id(index: int) -> str:
