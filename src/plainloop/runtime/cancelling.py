@@ -3,7 +3,7 @@
 import asyncio
 import getpass
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from plainloop.core.text import Json, clean
 from plainloop.errors import PlainloopError, SessionBusy, StoreError
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.lease import hold, read
+from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
@@ -53,23 +54,26 @@ async def raise_if_cancelled(journal: Journal) -> None:
 
 
 async def until_cancelled(
-    journal: Journal, work: Coroutine[Any, Any, None], *, hand_over: bool
+    journal: Journal, work: Callable[[], Coroutine[Any, Any, None]], *, hand_over: bool
 ) -> None:
-    """Do the work, unless this task or another process cancels it first.
+    """Store the run's opening and do its work, unless this task or another process cancels it.
 
     With `hand_over`, cancelling this task leaves the run unfinished, for another to take up.
     """
+    task: asyncio.Task[None] | None = None
 
     async def stop(signature: Json | None) -> None:
         # Open calls stay open, as after a crash: the next resume or message settles them.
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        if task:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
         if signature is not None and not journal.state.run.end:
             journal.add("end", cancelled(signature))
         await journal.writer.commit()
 
-    task = asyncio.create_task(work)
     try:
+        await journal.writer.commit()
+        task = asyncio.create_task(work())
         with _watching(journal) as asked:
             either: list[asyncio.Future[Any]] = [task, asked]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -77,15 +81,16 @@ async def until_cancelled(
             raise Cancel(asked.result())
         task.result()
     except Cancel as cancel:
-        await stop(*cancel.args)
+        await uninterrupted(stop(*cancel.args))
     except asyncio.CancelledError:
         # Work that raises this by itself would do so again for whoever took it up.
         from_outside = (this := asyncio.current_task()) and this.cancelling()
         with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
-            await stop(None if hand_over and from_outside else {})
+            await uninterrupted(stop(None if hand_over and from_outside else {}))
         raise
     finally:
-        task.cancel()
+        if task:
+            task.cancel()
 
 
 @contextmanager
@@ -122,6 +127,22 @@ async def record_cancel(journal: Journal) -> None:
     except Cancel as asked:
         if journal.state.run.is_unfinished:
             await journal.append("end", cancelled(*asked.args))
+
+
+async def cancel_if_unspent(
+    store: Store, user: str | None, session: str, decisions: dict[str, Json]
+) -> None:
+    """For a caller who is cancelled between posting decisions and acting on them.
+
+    The run would otherwise be left waiting, with nothing for anyone to decide.
+    """
+    with suppress(PlainloopError):  # such as SessionBusy: then its holder acts on them
+        async with hold(store, user, session) as journal:
+            if not journal.state.runs:
+                return
+            unspent = await journal.inbox(journal.state.run.undecided)
+            if any(decision in unspent.values() for decision in decisions.values()):
+                await journal.append("end", cancelled({}))
 
 
 async def cancel(

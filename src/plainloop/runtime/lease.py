@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Self
 
 from plainloop.core.apply import fold
 from plainloop.core.records import Record
 from plainloop.errors import SessionBusy, StoreError
 from plainloop.runtime.journal import Journal, check_names
+from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.runtime.writer import Writer
 from plainloop.stores import base
 from plainloop.stores.base import Lease, no_session
 from plainloop.stores.store import KeyBusy, Store
@@ -28,32 +31,60 @@ async def hold(
     A run `key` is taken with the lease. One that is known leads to its own session, and waits.
     """
     check_names(session=session, user=user)
-    # One retry is always made: a stream that was just abandoned needs a moment to let go.
-    retried = False
-    while True:
-        try:
-            if key is None:
-                lease = await store.acquire(user or "", session, create=create)
-            else:
-                session, lease = await store.claim_key(user or "", key, session)
-            break
-        except SessionBusy as error:
-            if retried and not (wait or isinstance(error, KeyBusy)):
-                raise
-        await asyncio.sleep(0.1 if retried else 0.02)
-        retried = True
-    heartbeat = _Heartbeat(store, lease)
-    try:
+    async with _Tenure(store, user or "", session) as tenure:
+        lease = await tenure.begin(create=create, wait=wait, key=key)
+        session = tenure.session
         records = [] if lease.is_new else await store.read(user or "", session)
         journal = Journal(store, lease, user, session, fold(records))
+        tenure.writer = journal.writer
+        yield journal
+
+
+class _Tenure:
+    """One holding of a lease. No cancel can leave it half taken, or half given back."""
+
+    def __init__(self, store: Store, user: str, session: str) -> None:
+        self._store = store
+        self._user = user
+        self.session = session
+        self.writer: Writer | None = None
+        self._lease: Lease | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._lease:
+            await uninterrupted(self._give_back(self._lease))
+
+    async def begin(self, *, create: bool, wait: bool = False, key: str | None = None) -> Lease:
+        # One retry is always made: a stream that was just abandoned needs a moment to let go.
+        retried = False
+        while True:
+            try:
+                return await uninterrupted(self._take(create, key))
+            except SessionBusy as error:
+                if retried and not (wait or isinstance(error, KeyBusy)):
+                    raise
+            await asyncio.sleep(0.1 if retried else 0.02)
+            retried = True
+
+    async def _take(self, create: bool, key: str | None) -> Lease:
+        if key is None:
+            self._lease = await self._store.acquire(self._user, self.session, create=create)
+        else:
+            self.session, self._lease = await self._store.claim_key(self._user, key, self.session)
+        self._heartbeat = _Heartbeat(self._store, self._lease)
+        return self._lease
+
+    async def _give_back(self, lease: Lease) -> None:
         try:
-            yield journal
+            if self.writer:
+                await self.writer.try_to_commit()
         finally:
-            await journal.writer.try_to_commit()
-    finally:
-        heartbeat.stop()
-        with suppress(StoreError):  # it then lapses by itself, and the first error is the news
-            await store.release(lease)
+            self._heartbeat.stop()
+            with suppress(StoreError):  # it then lapses by itself, and the first error is the news
+                await self._store.release(lease)
 
 
 class _Heartbeat:
@@ -87,8 +118,5 @@ async def read(store: Store, user: str | None, session: str) -> list[Record]:
 
 async def erase(store: Store, user: str | None, session: str) -> None:
     """Without reading the journal, so that a damaged one can be deleted too."""
-    lease = await store.acquire(user or "", session, create=False)
-    try:
-        await store.delete(lease)
-    finally:
-        await store.release(lease)
+    async with _Tenure(store, user or "", session) as tenure:
+        await store.delete(await tenure.begin(create=False))

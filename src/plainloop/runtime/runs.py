@@ -20,11 +20,12 @@ from plainloop.core.values import Limits, Result, check_limits
 from plainloop.errors import ModelError, UsageError
 from plainloop.runtime import inbox
 from plainloop.runtime.active import Caller
-from plainloop.runtime.cancelling import record_cancel, until_cancelled
+from plainloop.runtime.cancelling import cancel_if_unspent, record_cancel, until_cancelled
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
 from plainloop.runtime.lease import hold
 from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
 from plainloop.runtime.screening import add_start, screened
+from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
@@ -64,14 +65,23 @@ async def start_run(
 
 async def resume_run(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
     await options.runner.connect()
-    if decisions:
-        context = Context(session, options.user, options.caller.deps, "")
-        user, waiting = await inbox.check(options.store, options.runner, context, decisions)
-        options = replace(options, user=user)
-        _limits_and_flags(options, waiting)  # which can refuse the limits
-        if not await options.store.post(user or "", session, decisions):
-            raise inbox.not_pending(" or ".join(decisions))
+    if not decisions:
+        return await _resume(options, session, {})
 
+    context = Context(session, options.user, options.caller.deps, "")
+    user, waiting = await inbox.check(options.store, options.runner, context, decisions)
+    options = replace(options, user=user)
+    _limits_and_flags(options, waiting)  # which can refuse the limits
+    try:
+        if not await uninterrupted(options.store.post(user or "", session, decisions)):
+            raise inbox.not_pending(" or ".join(decisions))
+        return await _resume(options, session, decisions)
+    except asyncio.CancelledError:
+        await uninterrupted(cancel_if_unspent(options.store, user, session, decisions))
+        raise
+
+
+async def _resume(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
     async with hold(options.store, options.user, session, wait=bool(decisions)) as journal:
         runs = journal.state.runs
         if not runs:
@@ -120,7 +130,7 @@ async def _begin(
     if state.runs:
         await inbox.record_decisions(journal)
     for kind, data in replacing(state):
-        await journal.append(kind, data)
+        journal.add(kind, data)
     add_start(journal, start | message)
     return await _work(options, runner, journal)
 
@@ -159,10 +169,9 @@ async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result
         await inbox.record_decisions(journal)
         await perform(runner, journal, options.caller)
 
-    await journal.writer.commit()
     run = journal.state.run
     try:
-        await until_cancelled(journal, work(), hand_over=options.queued)
+        await until_cancelled(journal, work, hand_over=options.queued)
     except (ModelError, asyncio.CancelledError) as error:
         if run.end:  # listeners learn how it ended, although the caller gets an exception
             error.result = _result(options, journal, run)  # type: ignore[union-attr]

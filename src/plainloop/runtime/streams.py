@@ -13,6 +13,7 @@ from plainloop.core.text import clean
 from plainloop.core.values import Event
 from plainloop.runtime.cancelling import Cancel
 from plainloop.runtime.journal import Emit, Journal
+from plainloop.runtime.uninterrupted import uninterrupted
 
 AWAY_SECONDS = 30.0  # a reader that keeps such a call waiting for this long has cancelled
 
@@ -50,7 +51,7 @@ async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator
         task.result()
     finally:
         task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        await uninterrupted(asyncio.gather(task, return_exceptions=True))
 
 
 async def wait_for_reader(journal: Journal) -> None:

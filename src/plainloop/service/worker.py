@@ -13,6 +13,7 @@ from plainloop.core.values import Event, Result
 from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError
 from plainloop.runtime.active import Caller
 from plainloop.runtime.runs import RunOptions, take_up_run
+from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.service import quota
 from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
@@ -98,23 +99,29 @@ class Worker:
         retire(self.holder)
 
     async def _work(self, attempt: _Attempt, message: Json) -> None:
-        job, began = attempt.job, time.monotonic()
+        began = time.monotonic()
         try:
             status, error, delay = await self._perform(attempt, message)
-            await attempt.account.write()
-            if await self._jobs.finish(job, status, error, delay):
-                await self._announce(attempt, error)
-            elif not delay:
-                self._runs.wake()
-            if status != "queued":
-                self._metrics.ended(job.agent, status, time.monotonic() - began)
-                self._log(attempt, status, error, time.monotonic() - began)
+            await uninterrupted(self._finish(attempt, status, error, delay, began))
         except StoreError as failure:  # its heartbeat stops, and so it is rescued
-            log.error(str(failure), extra={"fields": {"run": job.id}})
+            log.error(str(failure), extra={"fields": {"run": attempt.job.id}})
         finally:
             if len(self._active) >= self._slots:
                 self.wake()
             del self._active[attempt]
+
+    async def _finish(
+        self, attempt: _Attempt, status: str, error: str | None, delay: float, began: float
+    ) -> None:
+        job = attempt.job
+        await attempt.account.write()
+        if await self._jobs.finish(job, status, error, delay):
+            await self._announce(attempt, error)
+        elif not delay:
+            self._runs.wake()
+        if status != "queued":
+            self._metrics.ended(job.agent, status, time.monotonic() - began)
+            self._log(attempt, status, error, time.monotonic() - began)
 
     async def _perform(self, attempt: _Attempt, message: Json) -> tuple[str, str | None, float]:
         """The job's next status, any error that the journal lacks, and a delay if it is queued."""
