@@ -57,6 +57,7 @@ class Service:
 
     def reset(self) -> None:
         """Make the parts that last from one start to its stop, and belong to that loop."""
+        self._pid = os.getpid()
         self.feeds.closed, self._cluster = False, None
         if self._queue is not None:
             from plainloop.service.cluster import Cluster
@@ -75,6 +76,8 @@ class Service:
                 runner.outline(State())
 
     def start(self, *, serving: bool = True) -> None:
+        if self._pid != os.getpid():  # built before a fork, so its names are not its own
+            self.reset()
         if self._tasks:
             return
         self.store.share_commits()
