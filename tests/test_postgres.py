@@ -33,7 +33,7 @@ async def test_a_run_outlasts_a_crash_of_the_server():
 
 async def test_a_holder_whose_lease_has_passed_on_writes_nothing(postgres):
     async def stall():
-        postgres.sql("UPDATE plainloop.sessions SET expires = 0")
+        postgres.sql("UPDATE plainloop.sessions SET holder = NULL")
         await Agent(ScriptedModel("Second"), store=store).run("Again", session="s")
         before.extend(records(store))
 

@@ -301,7 +301,9 @@ async def test_a_job_that_is_delivered_again_repeats_nothing(provider, user):
     provider.script(use("log", text="a"), Say(stop="refusal"))
     ana = user()
     result = await ana.run()
-    await user.service.store.db.change("UPDATE jobs SET status = 'running', expires = 0")
+    await user.service.store.db.change(
+        "UPDATE jobs SET status = 'running', holder = NULL, expires = 0"
+    )
     assert await ana.ended(result["id"]) == result and effects() == ["log a"]
 
 

@@ -8,12 +8,12 @@ from typing import Self
 from plainloop.core.apply import fold
 from plainloop.core.records import Record
 from plainloop.errors import SessionBusy, StoreError
+from plainloop.runtime import heartbeat
 from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.runtime.writer import Writer
-from plainloop.stores import base
 from plainloop.stores.base import Lease, no_session
-from plainloop.stores.store import KeyBusy, Store
+from plainloop.stores.store import KeyBusy, Overdue, Store
 
 
 @asynccontextmanager
@@ -64,7 +64,7 @@ class _Tenure:
             try:
                 return await uninterrupted(self._take(create, key))
             except SessionBusy as error:
-                if retried and not (wait or isinstance(error, KeyBusy)):
+                if retried and not (wait or isinstance(error, KeyBusy | Overdue)):
                     raise
             await asyncio.sleep(0.1 if retried else 0.02)
             retried = True
@@ -74,7 +74,7 @@ class _Tenure:
             self._lease = await self._store.acquire(self._user, self.session, create=create)
         else:
             self.session, self._lease = await self._store.claim_key(self._user, key, self.session)
-        self._heartbeat = _Heartbeat(self._store, self._lease)
+        heartbeat.keep_alive(self._store, self._lease)
         return self._lease
 
     async def _give_back(self, lease: Lease) -> None:
@@ -82,30 +82,9 @@ class _Tenure:
             if self.writer:
                 await self.writer.try_to_commit()
         finally:
-            self._heartbeat.stop()
+            heartbeat.let_go(self._store, lease)
             with suppress(StoreError):  # it then lapses by itself, and the first error is the news
                 await self._store.release(lease)
-
-
-class _Heartbeat:
-    """Renews a lease. Most runs are over before that is due, and so never pay for a task."""
-
-    def __init__(self, store: Store, lease: Lease) -> None:
-        self._store, self._lease = store, lease
-        self._next: asyncio.Handle | asyncio.Task[None]
-        self._next = asyncio.get_running_loop().call_later(base.LEASE_SECONDS / 3, self._start)
-
-    def stop(self) -> None:
-        self._next.cancel()
-
-    def _start(self) -> None:
-        self._next = asyncio.create_task(self._beat())
-
-    async def _beat(self) -> None:
-        while True:
-            with suppress(StoreError):  # the next append reports it
-                await self._store.renew(self._lease)
-            await asyncio.sleep(base.LEASE_SECONDS / 3)
 
 
 async def read(store: Store, user: str | None, session: str) -> list[Record]:

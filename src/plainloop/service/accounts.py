@@ -100,6 +100,8 @@ async def authenticate(store: Store, secret: str) -> Key | None:
 
     async def count(sql: Query) -> None:
         await sql('DELETE FROM hits WHERE "user" = ? AND time <= epoch() - 60', user)
+        # Those from before the clock stepped back would count until it had caught up.
+        await sql('DELETE FROM hits WHERE "user" = ? AND time > epoch() + 1', user)
         query = 'SELECT count(*), min(time) + 60 - epoch() FROM hits WHERE "user" = ?'
         ((made, wait),) = await sql(query, user)
         if made >= rate:

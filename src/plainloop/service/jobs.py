@@ -14,12 +14,15 @@ from plainloop.runtime.inbox import not_pending
 from plainloop.service.errors import Conflict, OverLimit
 from plainloop.stores import base
 from plainloop.stores.base import Query, among
-from plainloop.stores.holders import is_active
+from plainloop.stores.holders import expires_outside, has_lapsed, is_gone
 from plainloop.stores.store import Store
 
 MAX_BACKLOG = 20_000  # of one user
 MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
+RETRY_SECONDS = 1.0  # the longest that a queued job is put off
 
+# A later time than that was set before the clock stepped back.
+_PUT_OFF = f"expires > epoch() AND expires < epoch() + {2 * RETRY_SECONDS}"
 _ACTIVE = "status IN ('queued', 'running')"
 _BUSY = "This session has an active run. Wait for it, or cancel it."
 
@@ -158,7 +161,7 @@ class Jobs:
         """Each job, with its message and whether its user has a quota."""
         query = f"""
             WITH next AS MATERIALIZED (
-              SELECT id FROM jobs WHERE status = 'queued' AND expires <= epoch()
+              SELECT id FROM jobs WHERE status = 'queued' AND NOT ({_PUT_OFF})
               AND agent {among(agents)} ORDER BY turn, created LIMIT ?{self._db.skip_locked})
             UPDATE jobs SET status = 'running', holder = ?, expires = epoch() + ?,
               attempt = attempt + 1, again = 0, updated = epoch()
@@ -169,8 +172,11 @@ class Jobs:
         return [(Job(*job), json.loads(data or "{}"), bool(quota)) for *job, data, quota in rows]
 
     async def renew(self, holder: str, ids: Collection[str]) -> None:
-        query = "UPDATE jobs SET expires = epoch() + ? WHERE status = 'running' AND holder = ?"
-        await self._db.change(f"{query} AND id {among(ids)}", base.LEASE_SECONDS, holder, *ids)
+        """Those of them that are due."""
+        query = f"""
+            UPDATE jobs SET expires = epoch() + ? WHERE status = 'running' AND holder = ?
+              AND id {among(ids)} AND {expires_outside(5 / 6)}"""
+        await self._db.change(query, base.LEASE_SECONDS, holder, *ids)
 
     async def finish(self, job: Job, status: str, error: str | None, delay: float = 0) -> bool:
         """False if the job goes on: a decision came meanwhile, or another worker has it."""
@@ -186,13 +192,25 @@ class Jobs:
     async def rescue(self) -> int:
         """Queue the jobs of workers that are dead, or whose heartbeat has stopped."""
         holders = await self._db.select("SELECT DISTINCT holder FROM jobs WHERE status = 'running'")
-        dead = [holder for (holder,) in holders if not is_active(holder, 1)]
+        if not holders:
+            return 0
+        gone = [holder for (holder,) in holders if is_gone(holder)]
+        query = f"""
+            SELECT id, attempt, holder, expires, expires - epoch() FROM jobs
+            WHERE status = 'running' AND ({expires_outside(0)} OR holder {among(gone)})"""
+        rescued = 0
+        for id, attempt, *heartbeat in await self._db.select(query, *gone):
+            if has_lapsed(*heartbeat) and await self._take_back(id, attempt):
+                rescued += 1
+        return rescued
+
+    async def _take_back(self, id: str, attempt: int) -> bool:
         query = f"""
             UPDATE jobs SET crashes = crashes + 1, expires = 0, updated = epoch(),
               status = CASE WHEN crashes < {MAX_CRASHES} THEN 'queued' ELSE 'failed' END,
               error = CASE WHEN crashes >= {MAX_CRASHES} THEN 'Its workers kept dying.' END
-            WHERE status = 'running' AND (expires < epoch() OR holder {among(dead)}) RETURNING id"""
-        return len(await self._db.change(query, *dead)) if holders else 0
+            WHERE id = ? AND attempt = ? AND status = 'running' RETURNING id"""
+        return bool(await self._db.change(query, id, attempt))
 
     async def withdraw(self, job: Job) -> None:
         """From now on, no worker takes it up."""
@@ -224,8 +242,8 @@ class Jobs:
              AND name = jobs.session)"""
         select = f"SELECT id, ({last}), status FROM jobs WHERE"
         query = f"""{select} status = 'running' AND holder != ? UNION ALL
-            {select} updated > (SELECT epoch() - 3) AND NOT {_ACTIVE}
-              AND (coalesce(holder, '') != ? OR status = ?)"""
+            {select} updated BETWEEN (SELECT epoch() - 3) AND (SELECT epoch() + 3)
+              AND NOT {_ACTIVE} AND (coalesce(holder, '') != ? OR status = ?)"""
         rows = await self._db.select(query, not_of, not_of, "cancelled")
         return {id: (seq or 0, status == "running") for id, seq, status in rows}
 

@@ -22,6 +22,7 @@ from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs
 from plainloop.service.worker import Worker
 from plainloop.stores import open_store
+from plainloop.stores.holders import beat_seconds
 
 log = logging.getLogger("plainloop.service")
 
@@ -90,6 +91,7 @@ class Service:
             chores += [(self._report_progress, 0.25)]
         if self._slots:
             chores += [(worker.take_jobs, 0), (self._look, 1 if cluster else 0.25)]
+            chores += [(worker.beat, beat_seconds())]
         if cluster:
             chores += [(cluster.call_workers, 1), (cluster.send_events, 1)]
             chores += [(cluster.hear_events, 1)] if serving else []

@@ -15,15 +15,15 @@ from plainloop.runtime.active import Caller
 from plainloop.runtime.runs import RunOptions, take_up_run
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.service import quota
-from plainloop.service.jobs import Job
+from plainloop.service.jobs import RETRY_SECONDS, Job
 from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
-from plainloop.stores import base
 from plainloop.stores.holders import new_holder, retire
 
 log = logging.getLogger("plainloop.service")
 
 _BATCH = 25  # jobs taken at once, so that a burst is shared with other workers
+_COUNT_SECONDS = 5
 _LAST_CALLS = 120  # seconds that a drain gives to calls which are not safe to repeat
 
 
@@ -44,7 +44,7 @@ class Worker:
         self._metrics, self._publish = metrics, publish
         self.holder, self.taking = new_holder(), True
         self._active: dict[_Attempt, asyncio.Task[None]] = {}
-        self._bell, self._renewed, self._claiming = asyncio.Event(), 0.0, False
+        self._bell, self._counted, self._claiming = asyncio.Event(), 0.0, False
 
     def wake(self) -> None:
         self._bell.set()
@@ -73,10 +73,13 @@ class Worker:
                 return
             await asyncio.sleep(0)
 
-    async def keep_house(self) -> None:
-        if self._active and time.monotonic() > self._renewed + base.LEASE_SECONDS / 6:
+    async def beat(self) -> None:
+        if self._active:
             await self._jobs.renew(self.holder, [attempt.job.id for attempt in self._active])
-            self._renewed = time.monotonic()
+
+    async def keep_house(self) -> None:
+        if time.monotonic() > self._counted + _COUNT_SECONDS:
+            self._counted = time.monotonic()
             for attempt in list(self._active):
                 await attempt.account.write()
         if rescued := await self._jobs.rescue():
@@ -139,7 +142,7 @@ class Worker:
         except ModelError:
             return "failed", None, 0
         except (SessionBusy, StoreError):
-            return "queued", None, 1
+            return "queued", None, RETRY_SECONDS
         except asyncio.CancelledError:
             return "queued", None, 0
         except PlainloopError as error:

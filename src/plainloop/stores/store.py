@@ -11,7 +11,7 @@ from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
 from plainloop.stores import base
 from plainloop.stores.base import Database, Lease, Query, Row, among, no_session
-from plainloop.stores.holders import is_active, new_holder, retire
+from plainloop.stores.holders import expires_outside, has_lapsed, is_active, new_holder, retire
 from plainloop.stores.memories import FactStore
 
 SESSION = '(SELECT id FROM sessions WHERE "user" = ? AND name = ?)'
@@ -21,6 +21,10 @@ CROWD = 16  # sessions held at once, from which sharing commits saves more than 
 
 class KeyBusy(SessionBusy):
     """The run that holds the session may be this key's own, and so is worth waiting for."""
+
+
+class Overdue(SessionBusy):
+    """Its holder is late. In a few seconds it will have renewed its lease, or lost it."""
 
 
 class Store(ABC):
@@ -74,13 +78,15 @@ class Store(ABC):
     ) -> Lease:
         if create and (new := await _add_session(sql, user, session, holder)):
             return Lease(new, 1, holder, is_new=True)
-        query = "SELECT id, lease, holder, expires - epoch() FROM sessions"
+        query = "SELECT id, lease, holder, expires, expires - epoch() FROM sessions"
         rows = await sql(f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session)
         if not rows:
             raise no_session(session)
-        row_id, number, other, left = rows[0]
+        row_id, number, other, expires, left = rows[0]
         if other != holder and is_active(other, left):
-            raise SessionBusy(f"Session {session!r} has an active run. Wait for it, or cancel it.")
+            raise busy(session)
+        if other != holder and not has_lapsed(other, expires, left):
+            raise Overdue(session)
         query = "UPDATE sessions SET lease = ?, holder = ?, expires = epoch() + ? WHERE id = ?"
         await sql(query, number + 1, holder, base.LEASE_SECONDS, row_id)
         return Lease(row_id, number + 1, holder)
@@ -97,6 +103,12 @@ class Store(ABC):
         if self._leases >= CROWD:
             self.share_commits()
         return lease
+
+    async def due_for_renewal(self, leases: list[Lease]) -> list[Lease]:
+        query = f"SELECT holder FROM sessions WHERE id {among(leases)} AND {expires_outside(2 / 3)}"
+        rows = await self.db.select(query, *(lease.session for lease in leases))
+        due = {holder for (holder,) in rows}
+        return [lease for lease in leases if lease.holder in due]
 
     async def renew(self, lease: Lease) -> None:
         query = f"UPDATE sessions SET expires = epoch() + ? WHERE {HELD}"
@@ -233,6 +245,10 @@ async def _add_session(sql: Query, user: str, session: str, holder: str | None) 
 
 def columns(record: Record) -> tuple[int, str, float, str]:
     return record.seq, record.type, record.time, to_json(record.data).decode()
+
+
+def busy(session: str) -> SessionBusy:
+    return SessionBusy(f"Session {session!r} has an active run. Wait for it, or cancel it.")
 
 
 def lost() -> SessionBusy:
