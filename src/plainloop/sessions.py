@@ -130,7 +130,7 @@ class Sessions(StoreClient):
         return block_on(replay(agent._runner, self._read(session, user), session, user, deps))
 
     def delete(self, session: str, *, user: str | None = None) -> None:
-        """Erase a session that has no active run."""
+        """Erase a session that has no active or queued run."""
         check_names(session=session, user=user)
         block_on(erase(self._store, user, session))
 

@@ -10,10 +10,11 @@ from typing import Any
 from plainloop.core.apply import fold
 from plainloop.core.state import Run
 from plainloop.core.text import Json, clean
-from plainloop.errors import PlainloopError, SessionBusy, StoreError
-from plainloop.runtime.journal import Journal
+from plainloop.errors import PlainloopError, SessionBusy, StoreError, UsageError
+from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.lease import hold, read
 from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.stores import accepted
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
@@ -140,9 +141,13 @@ async def cancel_if_unspent(
         async with hold(store, user, session) as journal:
             if not journal.state.runs:
                 return
-            unspent = await journal.inbox(journal.state.run.undecided)
-            if any(decision in unspent.values() for decision in decisions.values()):
-                await journal.append("end", cancelled({}))
+            run = journal.state.run
+            unspent = await journal.inbox(run.undecided)
+            if not any(decision in unspent.values() for decision in decisions.values()):
+                return
+            await journal.append("end", cancelled({}))
+            if run.key is not None:
+                await accepted.withdraw(store, user or "", session, run.key)
 
 
 async def cancel(
@@ -150,9 +155,39 @@ async def cancel(
 ) -> bool:
     """Returns once the run has ended, and says whether that was by being cancelled.
 
-    With a `key`, a run that has taken that one's place is left alone.
+    A run in the service's queue is cancelled too. With a `key`, any other run is left alone.
     """
-    records, signature = await read(store, user, session), clean(signed(by))
+    check_names(session=session, user=user)
+    owner, select = user or "", store.db.select
+    signature = clean(signed(by))
+    if not await accepted.has_any(select, owner, session):
+        return await _cancel_begun(store, user, session, signature, key)
+
+    job_key = key or await accepted.active_key(select, owner, session)
+    was_cancelled = await _cancel_if_begun(store, user, session, signature, key)
+    while job_key and job_key == await accepted.active_key(select, owner, session):
+        if await accepted.withdraw(store, owner, session, job_key):
+            was_cancelled = True
+        else:  # a worker has the job, and may not yet have opened the run
+            await asyncio.sleep(0.05)
+        if await _cancel_if_begun(store, user, session, signature, job_key):
+            was_cancelled = True
+    return was_cancelled
+
+
+async def _cancel_if_begun(
+    store: Store, user: str | None, session: str, signature: Json, key: str | None
+) -> bool:
+    try:
+        return await _cancel_begun(store, user, session, signature, key)
+    except UsageError:  # there is no journal yet
+        return False
+
+
+async def _cancel_begun(
+    store: Store, user: str | None, session: str, signature: Json, key: str | None
+) -> bool:
+    records = await read(store, user, session)
     seen = len(records)
     while (run := fold(records).run).is_unfinished and key in (None, run.key):
         await store.post(user or "", session, {_cancel_id(run): signature})

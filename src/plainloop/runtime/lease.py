@@ -12,7 +12,8 @@ from plainloop.runtime import heartbeat
 from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.runtime.writer import Writer
-from plainloop.stores.base import Lease, no_session
+from plainloop.stores import accepted
+from plainloop.stores.base import Lease, Query, no_session
 from plainloop.stores.store import KeyBusy, Overdue, Store
 
 
@@ -96,6 +97,19 @@ async def read(store: Store, user: str | None, session: str) -> list[Record]:
 
 
 async def erase(store: Store, user: str | None, session: str) -> None:
-    """Without reading the journal, so that a damaged one can be deleted too."""
-    async with _Tenure(store, user or "", session) as tenure:
-        await store.delete(await tenure.begin(create=False))
+    """The one way to delete a session. One that is busy, if only with a queued run, is refused.
+
+    The journal is not read, so that a damaged one can be deleted too.
+    """
+    owner = user or ""
+
+    async def delete(sql: Query) -> None:
+        await accepted.refuse_if_active(sql, owner, session)
+        await store.delete_in(sql, lease)
+
+    # Runs that never began have left their messages in the queue, and no journal.
+    has_jobs = await accepted.has_any(store.db.select, owner, session)
+    async with _Tenure(store, owner, session) as tenure:
+        lease = await tenure.begin(create=has_jobs)
+        await store.db.transact(delete, sync=True, lock=accepted.lock_of(owner))
+    await store.db.tidy()

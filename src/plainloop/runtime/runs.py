@@ -25,7 +25,9 @@ from plainloop.runtime.journal import Emit, Journal, check_names, new_id
 from plainloop.runtime.lease import hold
 from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
 from plainloop.runtime.screening import add_start, screened
+from plainloop.runtime.standing_in import standing_in
 from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.stores import accepted
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
@@ -49,6 +51,7 @@ class RunOptions:
 async def start_run(
     options: RunOptions, input: Any, session: str | None, key: str | None, require: Iterable[str]
 ) -> Result[Any]:
+    is_named = session is not None
     session = new_id() if session is None else session
     check_names(session=session, key=key, user=options.user)
     await _stagger()
@@ -57,6 +60,9 @@ async def start_run(
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
         same = _with_key(journal, key)
         if not same:
+            if is_named:
+                select, user = options.store.db.select, options.user or ""
+                await accepted.refuse_if_active(select, user, journal.session)
             return await _begin(options, journal, message, key)
         if same.was_cut_short and same is journal.state.run:
             return await _carry_on(options, journal)
@@ -73,7 +79,8 @@ async def resume_run(options: RunOptions, session: str, decisions: dict[str, Jso
     options = replace(options, user=user)
     _limits_and_flags(options, waiting)  # which can refuse the limits
     try:
-        if not await uninterrupted(options.store.post(user or "", session, decisions)):
+        post = accepted.post_decisions(options.store, user or "", session, waiting.key, decisions)
+        if not await uninterrupted(post):
             raise inbox.not_pending(" or ".join(decisions))
         return await _resume(options, session, decisions)
     except asyncio.CancelledError:
@@ -148,9 +155,10 @@ async def _carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
         inbox.check_asker(options.runner.name, run)
     context = Context(journal.session, journal.user, options.caller.deps, run.key_prefix)
     runner = await options.runner.for_run(journal.state, context)
-    _listen_to(options, journal)
-    journal.add("resume", resume)
-    return await _work(options, runner, journal)
+    async with nullcontext() if options.queued else standing_in(journal):
+        _listen_to(options, journal)
+        journal.add("resume", resume)
+        return await _work(options, runner, journal)
 
 
 def _has_nothing_to_do(run: Run, limits: Json) -> bool:

@@ -12,6 +12,7 @@ from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.user_memories import UserMemories
+from plainloop.runtime.lease import erase
 from plainloop.server.gate import Admitted, api
 from plainloop.server.runs import accepted, summary, whose
 from plainloop.server.shapes import Accepted, Count, Listing, NewFork, Offset, Whose
@@ -80,7 +81,7 @@ async def delete_session(request: Admitted, id: str, user: Whose = None) -> None
     jobs, owner = request.service.runs.jobs, _owner(request.caller, user)
     if not await jobs.find(user=owner, session=id):
         await _records(request, owner, id)
-    await jobs.erase(owner, id)
+    await erase(request.service.store, owner, id)
 
 
 @router.get("/requests/{number}")

@@ -9,22 +9,19 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, fields
 
 from plainloop.core.text import Json, dumps
-from plainloop.errors import SessionBusy
 from plainloop.runtime.inbox import not_pending
 from plainloop.service.errors import Conflict, OverLimit
-from plainloop.stores import base
+from plainloop.stores import accepted, base
 from plainloop.stores.base import Query, among
 from plainloop.stores.holders import expires_outside, has_lapsed, is_gone
 from plainloop.stores.store import Store
 
 MAX_BACKLOG = 20_000  # of one user
 MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
-RETRY_SECONDS = 1.0  # the longest that a queued job is put off
 
 # A later time than that was set before the clock stepped back.
-_PUT_OFF = f"expires > epoch() AND expires < epoch() + {2 * RETRY_SECONDS}"
+_PUT_OFF = f"expires > epoch() AND expires < epoch() + {2 * accepted.RETRY_SECONDS}"
 _ACTIVE = "status IN ('queued', 'running')"
-_BUSY = "This session has an active run. Wait for it, or cancel it."
 
 
 @dataclass(frozen=True)
@@ -60,12 +57,19 @@ class Jobs:
         message: Json,
         request: tuple[str | None, str | None],
         admit: Callable[[Query], Awaitable[None]] | None,
+        *,
+        is_named: bool,
     ) -> Job:
-        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job."""
+        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job.
+
+        Only a session that the caller has named can be busy.
+        """
 
         async def work(sql: Query) -> Job:
             if known := await self._known(sql, job.user, request):
                 return known
+            if is_named:
+                await accepted.make_way(self._store, sql, job.user, job.session, job.key)
             turn = await self._place_for(sql, job)
             if admit:
                 await admit(sql)
@@ -74,7 +78,7 @@ class Jobs:
             await sql(query, job.id, dumps(message))
             return job
 
-        return await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
+        return await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
 
     async def known(self, user: str, request: tuple[str | None, str | None]) -> Job | None:
         return await self._known(self._db.select, user, request)
@@ -111,44 +115,24 @@ class Jobs:
             post = self._store.post_in
             if decisions and not await post(sql, job.user, job.session, decisions):
                 raise not_pending(next(iter(decisions)))
+            await accepted.make_way(self._store, sql, job.user, job.session, job.key)
             query = """
                 UPDATE jobs SET again = 1, reopen = ?, turn = ?, error = NULL, crashes = 0,
                   status = CASE status WHEN 'running' THEN status ELSE 'queued' END,
                   updated = epoch() WHERE id = ?"""
             await sql(query, end, await self._place_for(sql, job), job.id)
 
-        await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
-
-    async def erase(self, user: str, session: str) -> None:
-        """It takes turns with submissions, so that no run is accepted and then erased unrun."""
-
-        async def work(sql: Query) -> None:
-            query = f'SELECT 1 FROM jobs WHERE "user" = ? AND session = ? AND {_ACTIVE}'
-            if await sql(query, user, session):
-                raise SessionBusy(_BUSY)
-            await self._store.delete_in(sql, lease)
-
-        # Runs that never began have left their messages here, and no journal.
-        lease = await self._store.acquire(user, session, create=True)
-        try:
-            await self._db.transact(work, sync=True, lock=f"jobs {user}")
-        finally:
-            await self._store.release(lease)
-        await self._db.tidy()
+        await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
 
     async def _place_for(self, sql: Query, job: Job) -> int:
         """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""
         others = f'FROM jobs WHERE "user" = ? AND {_ACTIVE} AND id != ?'
         query = f"""
-            SELECT (SELECT count(*) FROM jobs WHERE "user" = ? AND session = ? AND id != ?
-                    AND (status = 'queued' OR status = 'running')),
-              (SELECT concurrent_runs FROM users WHERE name = ?),
+            SELECT (SELECT concurrent_runs FROM users WHERE name = ?),
               (SELECT turn FROM jobs WHERE status = 'queued' ORDER BY turn LIMIT 1),
               (SELECT turn {others} AND status = 'queued' ORDER BY turn DESC LIMIT 1)"""
         user, id = job.user, job.id
-        ((busy, limit, first, last),) = await sql(query, user, job.session, id, user, user, id)
-        if busy:
-            raise SessionBusy(_BUSY)
+        ((limit, first, last),) = await sql(query, user, user, id)
         if limit and await sql(f"SELECT 1 {others} LIMIT 1 OFFSET ?", user, id, limit - 1):
             raise OverLimit(f"The limit is {limit:,} queued or running at once.", 1)
         if (last or 0) - (first or 0) >= MAX_BACKLOG:
@@ -196,7 +180,7 @@ class Jobs:
             return 0
         gone = [holder for (holder,) in holders if is_gone(holder)]
         query = f"""
-            SELECT id, attempt, holder, expires, expires - epoch() FROM jobs
+            SELECT id, attempt, {accepted.HEARTBEAT} FROM jobs
             WHERE status = 'running' AND ({expires_outside(0)} OR holder {among(gone)})"""
         rescued = 0
         for id, attempt, *heartbeat in await self._db.select(query, *gone):
@@ -211,14 +195,6 @@ class Jobs:
               error = CASE WHEN crashes >= {MAX_CRASHES} THEN 'Its workers kept dying.' END
             WHERE id = ? AND attempt = ? AND status = 'running' RETURNING id"""
         return bool(await self._db.change(query, id, attempt))
-
-    async def withdraw(self, job: Job) -> None:
-        """From now on, no worker takes it up."""
-        query = f"""
-            UPDATE jobs SET again = 0, updated = epoch(),
-              status = CASE status WHEN 'queued' THEN 'cancelled' ELSE status END
-            WHERE id = ? AND {_ACTIVE}"""
-        await self._db.change(query, job.id)
 
     async def correct(self, job: Job, status: str) -> None:
         """The journal is the truth, and a later message or the command line can change it."""

@@ -1,6 +1,5 @@
 """What users do with runs: submit, look at, cancel, decide and resume them."""
 
-import asyncio
 import hashlib
 import logging
 import traceback
@@ -55,6 +54,7 @@ class Runs:
         if request_key and (known := await self.jobs.known(caller.user, (request_key, body))):
             return known  # before its hooks see the message a second time
         id = _job_id()
+        is_named = bool(session)
         session = session or new_id()
         message = await self._screened(self.runners[agent], message, caller.user, session)
         job = Job(id, caller.user, agent, session, id, "queued", shorten(message["text"], 200))
@@ -63,7 +63,9 @@ class Runs:
             await quota.admit(sql, caller.user, *_first_request(self.runners[agent], message))
 
         limited = caller.tokens_per_day or caller.cost_per_day
-        job = await self.jobs.add(job, message, (request_key, body), admit if limited else None)
+        job = await self.jobs.add(
+            job, message, (request_key, body), admit if limited else None, is_named=is_named
+        )
         self.wake()
         return job
 
@@ -117,14 +119,8 @@ class Runs:
         return replace(job, status=(await self.describe(job))[0]["status"])
 
     async def cancel(self, job: Job, by: str) -> Job:
-        while True:  # a worker may have the job, and not yet have opened the run
-            await self.jobs.withdraw(job)
-            job = await self.job(job.id)
-            if (run := _run_of(job, fold(await self._read(job)))) and run.is_unfinished:
-                await cancelling.cancel(self.store, job.user, job.session, by, job.key)
-            if not job.is_active:
-                return job
-            await asyncio.sleep(0.05)
+        await cancelling.cancel(self.store, job.user, job.session, by, job.key)
+        return await self.job(job.id)
 
     async def resume(self, job: Job) -> Job:
         state = fold(await self._read(job))

@@ -15,9 +15,10 @@ from plainloop.runtime.active import Caller
 from plainloop.runtime.runs import RunOptions, take_up_run
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.service import quota
-from plainloop.service.jobs import RETRY_SECONDS, Job
+from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
+from plainloop.stores.accepted import RETRY_SECONDS
 from plainloop.stores.holders import new_holder, retire
 
 log = logging.getLogger("plainloop.service")

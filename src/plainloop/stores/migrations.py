@@ -69,6 +69,20 @@ _SERVICE = [
     )""",
 ]
 
+# Under format 2, a run was left for good if the library or the command line died carrying it on.
+_STRANDED_RUNS = [
+    """UPDATE jobs SET status = 'queued', reopen = 0
+        WHERE status NOT IN ('queued', 'running') AND error IS NULL
+          AND id NOT IN (SELECT job FROM job_messages)
+          AND NOT EXISTS (SELECT 1 FROM jobs AS other WHERE other."user" = jobs."user"
+            AND other.session = jobs.session AND other.id != jobs.id
+            AND (other.status IN ('queued', 'running') OR other.created >= jobs.created))
+          AND 'resume' = (SELECT type FROM events
+            WHERE events.session = (SELECT sessions.id FROM sessions
+              WHERE sessions."user" = jobs."user" AND name = jobs.session)
+            AND type IN ('start', 'resume', 'end') ORDER BY seq DESC LIMIT 1)""",
+]
+
 MIGRATIONS = [
     [
         # Ids are never reused, so the lease on a deleted session fits no later one.
@@ -128,7 +142,8 @@ MIGRATIONS = [
         )""",
         *_SERVICE,
     ],
-    [],  # format 3 has new kinds of record, which an older release would misread
+    # Format 3 also has new kinds of record, which an older release would misread.
+    [*_STRANDED_RUNS],
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -187,6 +202,7 @@ POSTGRES = {
         )""",
         *_SERVICE,
     ],
+    3: [*_STRANDED_RUNS],
 }
 
 

@@ -76,7 +76,7 @@ class Store(ABC):
     async def _take_lease(
         self, sql: Query, holder: str, user: str, session: str, *, create: bool
     ) -> Lease:
-        if create and (new := await _add_session(sql, user, session, holder)):
+        if create and (new := await add_session(sql, user, session, holder)):
             return Lease(new, 1, holder, is_new=True)
         query = "SELECT id, lease, holder, expires, expires - epoch() FROM sessions"
         rows = await sql(f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session)
@@ -212,7 +212,7 @@ class Store(ABC):
         """Make a whole session at once, under a name that is not taken."""
 
         async def work(sql: Query) -> None:
-            if not (row_id := await _add_session(sql, user, session, None)):
+            if not (row_id := await add_session(sql, user, session, None)):
                 raise UsageError(
                     f"Session {session!r} already exists. Give the new one another id."
                 )
@@ -220,10 +220,6 @@ class Store(ABC):
                 await sql("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row_id, *columns(record))
 
         await self.db.transact(work, sync=True)
-
-    async def delete(self, lease: Lease) -> None:
-        await self.db.transact(lambda sql: self.delete_in(sql, lease), sync=True)
-        await self.db.tidy()
 
     async def delete_in(self, sql: Query, lease: Lease) -> None:
         owner = 'SELECT "user", name FROM sessions WHERE id = ?'
@@ -235,7 +231,7 @@ class Store(ABC):
             await sql(f"DELETE FROM {table} WHERE {column} = ?", lease.session)
 
 
-async def _add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
+async def add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
     query = """
         INSERT INTO sessions ("user", name, lease, holder, expires) VALUES (?, ?, 1, ?, epoch() + ?)
         ON CONFLICT DO NOTHING RETURNING id"""
