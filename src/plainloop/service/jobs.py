@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from plainloop.core.text import Json, dumps
 from plainloop.runtime.inbox import not_pending
 from plainloop.service.errors import Conflict, OverLimit
-from plainloop.stores import accepted, base
+from plainloop.stores import accepted, base, spending
 from plainloop.stores.base import Query, among
 from plainloop.stores.holders import expires_outside, has_lapsed, is_gone
 from plainloop.stores.store import Store
@@ -74,6 +74,8 @@ class Jobs:
             if admit:
                 await admit(sql)
             await self._insert(sql, job, turn, request)
+            if is_named:
+                await spending.begin_at_end(sql, job.id)
             query = "INSERT INTO job_messages VALUES (?, ?) ON CONFLICT DO NOTHING"
             await sql(query, job.id, dumps(message))
             return job
@@ -116,6 +118,9 @@ class Jobs:
             if decisions and not await post(sql, job.user, job.session, decisions):
                 raise not_pending(next(iter(decisions)))
             await accepted.make_way(self._store, sql, job.user, job.session, job.key)
+            now = await accepted.find(self._store, sql, job.user, job.session, job.key)
+            if now and not now.is_active:
+                await spending.begin_at_end(sql, job.id)
             query = """
                 UPDATE jobs SET again = 1, reopen = ?, turn = ?, error = NULL, crashes = 0,
                   status = CASE status WHEN 'running' THEN status ELSE 'queued' END,
@@ -164,14 +169,19 @@ class Jobs:
 
     async def finish(self, job: Job, status: str, error: str | None, delay: float = 0) -> bool:
         """False if the job goes on: a decision came meanwhile, or another worker has it."""
-        query = """
-            UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, error = ?,
-              expires = epoch() + ?, updated = epoch()
-            WHERE id = ? AND attempt = ? AND status = 'running' RETURNING status"""
-        rows = await self._db.change(query, status, error, float(delay), job.id, job.attempt)
-        if rows and status != "queued" and not error:  # the journal has it now
-            await self._db.change("DELETE FROM job_messages WHERE job = ?", job.id)
-        return bool(rows) and rows[0][0] != "queued"
+
+        async def work(sql: Query) -> bool:
+            await spending.count(self._db, sql, job.id)
+            query = """
+                UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, error = ?,
+                  expires = epoch() + ?, updated = epoch()
+                WHERE id = ? AND attempt = ? AND status = 'running' RETURNING status"""
+            rows = await sql(query, status, error, float(delay), job.id, job.attempt)
+            if rows and status != "queued" and not error:  # the journal has it now
+                await sql("DELETE FROM job_messages WHERE job = ?", job.id)
+            return bool(rows) and rows[0][0] != "queued"
+
+        return await self._db.transact(work)
 
     async def rescue(self) -> int:
         """Queue the jobs of workers that are dead, or whose heartbeat has stopped."""
@@ -194,7 +204,12 @@ class Jobs:
               status = CASE WHEN crashes < {MAX_CRASHES} THEN 'queued' ELSE 'failed' END,
               error = CASE WHEN crashes >= {MAX_CRASHES} THEN 'Its workers kept dying.' END
             WHERE id = ? AND attempt = ? AND status = 'running' RETURNING id"""
-        return bool(await self._db.change(query, id, attempt))
+
+        async def work(sql: Query) -> bool:
+            await spending.count(self._db, sql, id)
+            return bool(await sql(query, id, attempt))
+
+        return await self._db.transact(work)
 
     async def correct(self, job: Job, status: str) -> None:
         """The journal is the truth, and a later message or the command line can change it."""

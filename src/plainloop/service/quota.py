@@ -16,11 +16,13 @@ from plainloop.providers.model import Model
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.ask import Request
 from plainloop.runtime.extension import Extension, Proceed
-from plainloop.runtime.journal import new_id
+from plainloop.runtime.journal import Journal, new_id
+from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.service.errors import OverLimit
+from plainloop.stores import spending
 from plainloop.stores.base import Database, Query
+from plainloop.stores.spending import DAY
 
-_DAY = 86_400
 _SPENT = "What is left of today's quota does not pay for this request. It renews at 00:00 UTC."
 # A reservation lapses with the attempt that made it, so a dead worker holds none.
 _STANDS = """EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job AND status = 'running'
@@ -47,28 +49,38 @@ class _Grant(NamedTuple):
 
 
 class Account(Extension):
-    """One attempt at one run. Without a quota, its spending is written only now and then."""
+    """One attempt at one run. It charges only for what the journal will not show."""
 
     def __init__(self, db: Database, user: str, job: str, attempt: int, *, limited: bool) -> None:
-        self._db, self._user, self._owner, self._limited = db, user, (job, attempt), limited
-        self._unwritten: list[Usage] = []
+        self._db, self._user, self._limited = db, user, limited
+        self._job, self._attempt = job, attempt
+        self._summaries: list[tuple[_Grant, Journal]] = []  # made, and not yet settled
 
     async def _around_request(
         self, active: ActiveRun, request: Request, proceed: Proceed
     ) -> ReplyData | None:
         """Each request is reserved first, and then settled however it ends."""
+        await self.settle_summaries()
         size = request.state.size.tokens
         grant = await self._reserve(request.model, size, request.max_tokens)
         request.max_tokens = grant.max_tokens
         try:
-            return await proceed(request)
-        except (asyncio.CancelledError, TimeoutError):
-            if not request.usage:
+            reply = await proceed(request)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError | TimeoutError) and not request.usage:
                 read = {"input_tokens": size}  # which the provider bills all the same
                 request.usage = {**read, "cost": request.model._price(read)}
+            await uninterrupted(self._charge(grant, request.usage))
             raise
-        finally:
-            await self._settle(grant, request.usage)
+        if request.is_summary:  # its usage is journalled only later, with the compaction
+            self._summaries.append((grant, active.journal))
+        else:
+            await self._settle(grant, active.journal)
+        return reply
+
+    async def settle_summaries(self) -> None:
+        while self._summaries:
+            await self._settle(*self._summaries.pop())
 
     async def _reserve(self, model: Model, size: int, max_tokens: int) -> _Grant:
         if not self._limited:
@@ -84,30 +96,39 @@ class Account(Extension):
             if any(b.reserved + b.of(size, output) > b.left for b in balances):
                 return None
             query = "INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-            await sql(
-                query, id, self._user, *self._owner, size + output, balances[1].of(size, output)
-            )
+            cost = balances[1].of(size, output)
+            await sql(query, id, self._user, self._job, self._attempt, size + output, cost)
             return _Grant(output, id)
 
         while not (grant := await self._db.transact(work, lock=f"quota {self._user}")):
             await asyncio.sleep(pause * random.uniform(0.5, 1))  # for the others to settle
             pause = min(2 * pause, 2)
+            await self.settle_summaries()  # of a child that may never ask again
         return grant
 
-    async def _settle(self, grant: _Grant, usage: Json) -> None:
+    async def _settle(self, grant: _Grant, journal: Journal) -> None:
+        """The journalled reply takes the place of its reservation."""
+
         async def work(sql: Query) -> None:
-            if await sql("DELETE FROM reservations WHERE id = ? RETURNING id", grant.id):
-                await _spend(sql, self._user, spent)
+            await sql("DELETE FROM reservations WHERE id = ?", grant.id)
+            await spending.count(self._db, sql, self._job)
 
-        spent = [Usage(**usage)] if usage else []
         if grant.id:
-            await self._db.transact(work)
-        else:
-            self._unwritten += spent
+            await journal.writer.try_to_commit()
+            await uninterrupted(self._db.transact(work))
 
-    async def write(self) -> None:
-        spent, self._unwritten = self._unwritten, []
-        await _spend(self._db.change, self._user, spent)
+    async def _charge(self, grant: _Grant, usage: Json) -> None:
+        """For a request that has left no reply in the journal."""
+
+        async def work(sql: Query) -> None:
+            query = "DELETE FROM reservations WHERE id = ? RETURNING id"
+            if grant.id and not await sql(query, grant.id):
+                return  # an earlier try of this has charged it
+            if usage:
+                await spending.add(sql, self._user, _today(), [Usage(**usage)])
+
+        if grant.id or usage:
+            await self._db.transact(work)
 
 
 async def admit(sql: Query, user: str, model: Model | None, size: int) -> None:
@@ -118,7 +139,7 @@ async def admit(sql: Query, user: str, model: Model | None, size: int) -> None:
 
 
 def over_quota() -> OverLimit:
-    return OverLimit(_SPENT, _DAY - time.time() % _DAY)
+    return OverLimit(_SPENT, DAY - time.time() % DAY)
 
 
 async def forget_lapsed(db: Database) -> None:
@@ -126,6 +147,7 @@ async def forget_lapsed(db: Database) -> None:
 
 
 async def by_day(db: Database, user: str | None, days: int) -> list[Json]:
+    await spending.catch_up(db, user)
     query = """
         SELECT day, sum(input_tokens), sum(output_tokens), sum(cost), sum(unpriced) FROM usage
         WHERE "user" = coalesce(?, "user") AND day > ? GROUP BY day"""
@@ -134,7 +156,7 @@ async def by_day(db: Database, user: str | None, days: int) -> list[Json]:
     rows = []
     for day in range(today - days + 1, today + 1):
         read, written, cost, unpriced = found.get(day, (0, 0, 0.0, 0))
-        date = time.strftime("%Y-%m-%d", time.gmtime(day * _DAY))
+        date = time.strftime("%Y-%m-%d", time.gmtime(day * DAY))
         tokens = {"input_tokens": int(read), "output_tokens": int(written)}
         rows.append({"day": date, **tokens, "cost": cost, "unpriced_requests": int(unpriced)})
     return rows
@@ -159,15 +181,5 @@ async def _balances(sql: Query, user: str, model: Model | None) -> list[_Balance
     ]
 
 
-async def _spend(sql: Query, user: str, spent: list[Usage]) -> None:
-    columns = "input_tokens", "output_tokens", "cost", "unpriced"
-    added = ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in columns)
-    query = f"""INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT ("user", day) DO UPDATE SET {added}"""
-    rows = [(u.input_tokens, u.output_tokens, u.cost or 0.0, int(u.cost is None)) for u in spent]
-    if rows:
-        await sql(query, user, _today(), *map(sum, zip(*rows, strict=True)))
-
-
 def _today() -> int:
-    return int(time.time() // _DAY)
+    return int(time.time() // DAY)

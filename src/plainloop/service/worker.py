@@ -18,6 +18,7 @@ from plainloop.service import quota
 from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
+from plainloop.stores import spending
 from plainloop.stores.accepted import RETRY_SECONDS
 from plainloop.stores.holders import new_holder, retire
 
@@ -81,8 +82,8 @@ class Worker:
     async def keep_house(self) -> None:
         if time.monotonic() > self._counted + _COUNT_SECONDS:
             self._counted = time.monotonic()
-            for attempt in list(self._active):
-                await attempt.account.write()
+            # Some runs reserve nothing, such as those that the library carries on.
+            await spending.catch_up(self._runs.store.db, quotas_only=True)
         if rescued := await self._jobs.rescue():
             log.warning("runs rescued from a lost worker", extra={"fields": {"count": rescued}})
             await quota.forget_lapsed(self._runs.store.db)
@@ -118,7 +119,7 @@ class Worker:
         self, attempt: _Attempt, status: str, error: str | None, delay: float, began: float
     ) -> None:
         job = attempt.job
-        await attempt.account.write()
+        await attempt.account.settle_summaries()
         if await self._jobs.finish(job, status, error, delay):
             await self._announce(attempt, error)
         elif not delay:

@@ -7,6 +7,7 @@ The queue itself is in service/jobs.py.
 from typing import NamedTuple
 
 from plainloop.core.text import Json
+from plainloop.stores import spending
 from plainloop.stores.base import Lease, Query
 from plainloop.stores.holders import has_lapsed, is_active
 from plainloop.stores.store import HELD, Store, add_session, busy
@@ -71,9 +72,10 @@ async def make_way(store: Store, sql: Query, user: str, session: str, key: str) 
         raise busy(session)
 
 
-async def _find(
+async def find(
     store: Store, sql: Query, user: str, session: str, key: str | None
 ) -> Accepted | None:
+    """The job of that run, which stays as it is until the transaction ends."""
     if key is None:
         return None
     query = f"SELECT id, status FROM jobs WHERE {_OF_SESSION} AND key = ?{store.db.locked}"
@@ -89,7 +91,7 @@ async def post_decisions(
     async def work(sql: Query) -> bool:
         if not await store.post_in(sql, user, session, decisions):
             return False
-        job = await _find(store, sql, user, session, key)
+        job = await find(store, sql, user, session, key)
         if not (key and job):
             await refuse_if_active(sql, user, session)
             return True
@@ -97,6 +99,8 @@ async def post_decisions(
         if job.status == "running":
             await sql("UPDATE jobs SET again = 1 WHERE id = ?", job.id)
             return True
+        if not job.is_active:
+            await spending.begin_at_end(sql, job.id)
         # It is put off, so that the caller gets there before a worker does.
         query = """
             UPDATE jobs SET status = 'queued', expires = epoch() + ?, reopen = 0, error = NULL,
@@ -113,13 +117,16 @@ async def take_over(
     """Make the lease's holder the holder of the run's job. Gives the job as it was, if any."""
 
     async def work(sql: Query) -> Accepted | None:
-        job = await _find(store, sql, user, session, key)
-        if job:
-            query = """
-                UPDATE jobs SET status = 'running', holder = ?, expires = 0, again = 0,
-                  attempt = attempt + 1, error = NULL, updated = epoch() WHERE id = ?"""
-            await sql(query, lease.holder, job.id)
-            await sql("DELETE FROM job_messages WHERE job = ?", job.id)  # the journal has it
+        job = await find(store, sql, user, session, key)
+        if not job:
+            return None
+        if not job.is_active:
+            await spending.begin_at_end(sql, job.id)
+        query = """
+            UPDATE jobs SET status = 'running', holder = ?, expires = 0, again = 0,
+              attempt = attempt + 1, error = NULL, updated = epoch() WHERE id = ?"""
+        await sql(query, lease.holder, job.id)
+        await sql("DELETE FROM job_messages WHERE job = ?", job.id)  # the journal has it
         return job
 
     return await store.db.transact(work)
@@ -130,6 +137,7 @@ async def hand_back(store: Store, lease: Lease, job: str, status: str) -> None:
 
     async def work(sql: Query) -> None:
         await sql(f"UPDATE sessions SET holder = NULL WHERE {HELD}", lease.session, lease.number)
+        await spending.count(store.db, sql, job)
         query = """
             UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, updated = epoch()
             WHERE id = ? AND holder = ? AND status = 'running'"""
@@ -142,13 +150,14 @@ async def withdraw(store: Store, user: str, session: str, key: str) -> bool:
     """From now on, no worker takes it up. False if one has it already, or if it has ended."""
 
     async def work(sql: Query) -> bool:
-        job = await _find(store, sql, user, session, key)
+        job = await find(store, sql, user, session, key)
         if not (job and job.is_active):
             return False
         await sql("UPDATE jobs SET again = 0 WHERE id = ?", job.id)
         (heartbeat,) = await sql(f"SELECT {HEARTBEAT} FROM jobs WHERE id = ?", job.id)
         if job.status == "running" and not has_lapsed(*heartbeat):
             return False
+        await spending.count(store.db, sql, job.id)
         await sql("UPDATE jobs SET status = 'cancelled', updated = epoch() WHERE id = ?", job.id)
         return True
 

@@ -83,6 +83,64 @@ _STRANDED_RUNS = [
             AND type IN ('start', 'resume', 'end') ORDER BY seq DESC LIMIT 1)""",
 ]
 
+# Format 3 counts usage from the journals. Format 2 missed some steps, but it alone knows of deleted
+# sessions, so each day gets the larger figure. These read `spent` and `starts`, defined below.
+_COUNTED_USAGE = [
+    "ALTER TABLE jobs ADD COLUMN counted BIGINT NOT NULL DEFAULT 0",
+    """UPDATE jobs SET counted = (SELECT coalesce(max(seq), 0) FROM events
+        WHERE events.session = (SELECT sessions.id FROM sessions
+          WHERE sessions."user" = jobs."user" AND name = jobs.session))
+        WHERE status IN ('queued', 'running')""",
+    """WITH runs AS MATERIALIZED (
+          SELECT jobs."user", starts.session, starts.seq AS began, following,
+            (SELECT coalesce(max(seq), 0) FROM events
+             WHERE events.session = starts.session AND type = 'fork') AS copied
+          FROM starts JOIN sessions ON sessions.id = starts.session
+          JOIN jobs ON jobs."user" = sessions."user" AND jobs.session = sessions.name
+            AND jobs.key = starts.key)
+        INSERT INTO usage
+        SELECT "user", day, sum(input_tokens), coalesce(sum(output_tokens), 0),
+          coalesce(sum(cost), 0), count(*) - count(cost)
+        FROM runs JOIN spent ON spent.session = runs.session AND seq > began AND seq < following
+        WHERE seq > copied AND input_tokens IS NOT NULL GROUP BY "user", day
+        ON CONFLICT ("user", day) DO UPDATE SET input_tokens = excluded.input_tokens,
+          output_tokens = excluded.output_tokens, cost = excluded.cost, unpriced = excluded.unpriced
+        WHERE excluded.input_tokens > usage.input_tokens""",
+    "DROP VIEW spent",
+    "DROP VIEW starts",
+]
+_STARTS = """CREATE VIEW starts AS
+    SELECT session, seq, {key} AS key,
+      lead(seq, 1, 1000000000000) OVER (PARTITION BY session ORDER BY seq) AS following
+    FROM events WHERE type = 'start' AND session IN (SELECT sessions.id FROM jobs
+      JOIN sessions ON sessions."user" = jobs."user" AND name = jobs.session)"""
+# A damaged record is passed over, so that it cannot keep the whole store from opening.
+_SQLITE_USAGE = [
+    _STARTS.format(key="CASE WHEN json_valid(data) THEN json_extract(data, '$.key') END"),
+    """CREATE VIEW spent AS
+        SELECT session, seq, CAST(time / 86400 AS INTEGER) AS day,
+          json_extract(data, '$.usage.input_tokens') AS input_tokens,
+          json_extract(data, '$.usage.output_tokens') AS output_tokens,
+          json_extract(data, '$.usage.cost') AS cost
+        FROM (SELECT session, seq, time, CASE WHEN json_valid(data) THEN data END AS data
+              FROM events WHERE type IN ('reply', 'compaction'))""",
+    *_COUNTED_USAGE,
+]
+_POSTGRES_USAGE = [
+    """CREATE FUNCTION field(data text, name text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS
+        'BEGIN RETURN data::json ->> name; EXCEPTION WHEN data_exception THEN RETURN NULL; END'""",
+    _STARTS.format(key="field(data, 'key')"),
+    """CREATE VIEW spent AS
+        SELECT session, seq, floor(time / 86400)::bigint AS day,
+          (usage ->> 'input_tokens')::bigint AS input_tokens,
+          (usage ->> 'output_tokens')::bigint AS output_tokens,
+          (usage ->> 'cost')::float8 AS cost
+        FROM (SELECT session, seq, time, field(data, 'usage')::json AS usage
+              FROM events WHERE type IN ('reply', 'compaction')) AS steps""",
+    *_COUNTED_USAGE,
+    "DROP FUNCTION field",
+]
+
 MIGRATIONS = [
     [
         # Ids are never reused, so the lease on a deleted session fits no later one.
@@ -143,7 +201,7 @@ MIGRATIONS = [
         *_SERVICE,
     ],
     # Format 3 also has new kinds of record, which an older release would misread.
-    [*_STRANDED_RUNS],
+    [*_STRANDED_RUNS, *_SQLITE_USAGE],
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -202,7 +260,7 @@ POSTGRES = {
         )""",
         *_SERVICE,
     ],
-    3: [*_STRANDED_RUNS],
+    3: [*_STRANDED_RUNS, *_POSTGRES_USAGE],
 }
 
 
