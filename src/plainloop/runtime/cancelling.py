@@ -3,16 +3,18 @@
 import asyncio
 import getpass
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from plainloop.core.state import Run
 from plainloop.core.text import Json, clean
-from plainloop.errors import PlainloopError, SessionBusy, StoreError
+from plainloop.errors import PlainloopError, SessionBusy, StoreError, UsageError
 from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.lease import hold
 from plainloop.runtime.loading import last_run
+from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.stores import accepted
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 
@@ -54,23 +56,26 @@ async def raise_if_cancelled(journal: Journal) -> None:
 
 
 async def until_cancelled(
-    journal: Journal, work: Coroutine[Any, Any, None], *, hand_over: bool
+    journal: Journal, work: Callable[[], Coroutine[Any, Any, None]], *, hand_over: bool
 ) -> None:
-    """Do the work, unless this task or another process cancels it first.
+    """Store the run's opening and do its work, unless this task or another process cancels it.
 
     With `hand_over`, cancelling this task leaves the run unfinished, for another to take up.
     """
+    task: asyncio.Task[None] | None = None
 
     async def stop(signature: Json | None) -> None:
         # Open calls stay open, as after a crash: the next resume or message settles them.
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        if task:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
         if signature is not None and not journal.state.run.end:
             journal.add("end", cancelled(signature))
         await journal.writer.commit()
 
-    task = asyncio.create_task(work)
     try:
+        await journal.writer.commit()
+        task = asyncio.create_task(work())
         with _watching(journal) as asked:
             either: list[asyncio.Future[Any]] = [task, asked]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -78,15 +83,16 @@ async def until_cancelled(
             raise Cancel(asked.result())
         task.result()
     except Cancel as cancel:
-        await stop(*cancel.args)
+        await uninterrupted(stop(*cancel.args))
     except asyncio.CancelledError:
         # Work that raises this by itself would do so again for whoever took it up.
         from_outside = (this := asyncio.current_task()) and this.cancelling()
         with suppress(PlainloopError):  # a cancelled task must raise that, and nothing else
-            await stop(None if hand_over and from_outside else {})
+            await uninterrupted(stop(None if hand_over and from_outside else {}))
         raise
     finally:
-        task.cancel()
+        if task:
+            task.cancel()
 
 
 @contextmanager
@@ -125,15 +131,63 @@ async def record_cancel(journal: Journal) -> None:
             await journal.append("end", cancelled(*asked.args))
 
 
+async def cancel_if_unspent(
+    store: Store, user: str | None, session: str, decisions: dict[str, Json]
+) -> None:
+    """For a caller who is cancelled between posting decisions and acting on them.
+
+    The run would otherwise be left waiting, with nothing for anyone to decide.
+    """
+    with suppress(PlainloopError):  # such as SessionBusy: then its holder acts on them
+        async with hold(store, user, session) as journal:
+            if not journal.state.runs:
+                return
+            run = journal.state.run
+            unspent = await journal.inbox(run.undecided)
+            if not any(decision in unspent.values() for decision in decisions.values()):
+                return
+            await journal.append("end", cancelled({}))
+            if run.key is not None:
+                await accepted.withdraw(store, user or "", session, run.key)
+
+
 async def cancel(
     store: Store, user: str | None, session: str, by: str | None, key: str | None = None
 ) -> bool:
     """Returns once the run has ended, and says whether that was by being cancelled.
 
-    With a `key`, a run that has taken that one's place is left alone.
+    A run in the service's queue is cancelled too. With a `key`, any other run is left alone.
     """
     check_names(session=session, user=user)
+    owner, select = user or "", store.db.select
     signature = clean(signed(by))
+    if not await accepted.has_any(select, owner, session):
+        return await _cancel_begun(store, user, session, signature, key)
+
+    job_key = key or await accepted.active_key(select, owner, session)
+    was_cancelled = await _cancel_if_begun(store, user, session, signature, key)
+    while job_key and job_key == await accepted.active_key(select, owner, session):
+        if await accepted.withdraw(store, owner, session, job_key):
+            was_cancelled = True
+        else:  # a worker has the job, and may not yet have opened the run
+            await asyncio.sleep(0.05)
+        if await _cancel_if_begun(store, user, session, signature, job_key):
+            was_cancelled = True
+    return was_cancelled
+
+
+async def _cancel_if_begun(
+    store: Store, user: str | None, session: str, signature: Json, key: str | None
+) -> bool:
+    try:
+        return await _cancel_begun(store, user, session, signature, key)
+    except UsageError:  # there is no journal yet
+        return False
+
+
+async def _cancel_begun(
+    store: Store, user: str | None, session: str, signature: Json, key: str | None
+) -> bool:
     run = await last_run(store, user, session)
     if not run:
         raise no_session(session)

@@ -3,15 +3,19 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Self
 
 from plainloop.core.records import Record
 from plainloop.core.state import State
 from plainloop.errors import SessionBusy, StoreError
+from plainloop.runtime import heartbeat
 from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.loading import check_sound, load
-from plainloop.stores import base
-from plainloop.stores.base import Lease, no_session
-from plainloop.stores.store import KeyBusy, Store
+from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.runtime.writer import Writer
+from plainloop.stores import accepted
+from plainloop.stores.base import Lease, Query, no_session
+from plainloop.stores.store import KeyBusy, Overdue, Store, last_used
 
 
 @asynccontextmanager
@@ -29,53 +33,60 @@ async def hold(
     A run `key` is taken with the lease. One that is known leads to its own session, and waits.
     """
     check_names(session=session, user=user)
-    # One retry is always made: a stream that was just abandoned needs a moment to let go.
-    retried = False
-    while True:
-        try:
-            if key is None:
-                lease = await store.acquire(user or "", session, create=create)
-            else:
-                session, lease = await store.claim_key(user or "", key, session)
-            break
-        except SessionBusy as error:
-            if retried and not (wait or isinstance(error, KeyBusy)):
-                raise
-        await asyncio.sleep(0.1 if retried else 0.02)
-        retried = True
-    heartbeat = _Heartbeat(store, lease)
-    try:
+    async with _Tenure(store, user or "", session) as tenure:
+        lease = await tenure.begin(create=create, wait=wait, key=key)
+        session = tenure.session
         state = State() if lease.is_new else await load(store, user, session)
         journal = Journal(store, lease, user, session, state)
-        try:
-            yield journal
-        finally:
-            await journal.writer.try_to_commit()
-    finally:
-        heartbeat.stop()
-        with suppress(StoreError):  # it then lapses by itself, and the first error is the news
-            await store.release(lease)
+        tenure.writer = journal.writer
+        yield journal
 
 
-class _Heartbeat:
-    """Renews a lease. Most runs are over before that is due, and so never pay for a task."""
+class _Tenure:
+    """One holding of a lease. No cancel can leave it half taken, or half given back."""
 
-    def __init__(self, store: Store, lease: Lease) -> None:
-        self._store, self._lease = store, lease
-        self._next: asyncio.Handle | asyncio.Task[None]
-        self._next = asyncio.get_running_loop().call_later(base.LEASE_SECONDS / 3, self._start)
+    def __init__(self, store: Store, user: str, session: str) -> None:
+        self._store = store
+        self._user = user
+        self.session = session
+        self.writer: Writer | None = None
+        self._lease: Lease | None = None
 
-    def stop(self) -> None:
-        self._next.cancel()
+    async def __aenter__(self) -> Self:
+        return self
 
-    def _start(self) -> None:
-        self._next = asyncio.create_task(self._beat())
+    async def __aexit__(self, *_: object) -> None:
+        if self._lease:
+            await uninterrupted(self._give_back(self._lease))
 
-    async def _beat(self) -> None:
+    async def begin(self, *, create: bool, wait: bool = False, key: str | None = None) -> Lease:
+        # One retry is always made: a stream that was just abandoned needs a moment to let go.
+        retried = False
         while True:
-            with suppress(StoreError):  # the next append reports it
-                await self._store.renew(self._lease)
-            await asyncio.sleep(base.LEASE_SECONDS / 3)
+            try:
+                return await uninterrupted(self._take(create, key))
+            except SessionBusy as error:
+                if retried and not (wait or isinstance(error, KeyBusy | Overdue)):
+                    raise
+            await asyncio.sleep(0.1 if retried else 0.02)
+            retried = True
+
+    async def _take(self, create: bool, key: str | None) -> Lease:
+        if key is None:
+            self._lease = await self._store.acquire(self._user, self.session, create=create)
+        else:
+            self.session, self._lease = await self._store.claim_key(self._user, key, self.session)
+        heartbeat.keep_alive(self._store, self._lease)
+        return self._lease
+
+    async def _give_back(self, lease: Lease) -> None:
+        try:
+            if self.writer:
+                await self.writer.try_to_commit()
+        finally:
+            heartbeat.let_go(self._store, lease)
+            with suppress(StoreError):  # it then lapses by itself, and the first error is the news
+                await self._store.release(lease)
 
 
 async def read(store: Store, user: str | None, session: str) -> list[Record]:
@@ -101,10 +112,24 @@ async def read_state(store: Store, user: str | None, session: str) -> State:
     return state
 
 
-async def erase(store: Store, user: str | None, session: str) -> None:
-    """Without reading the journal, so that a damaged one can be deleted too."""
-    lease = await store.acquire(user or "", session, create=False)
-    try:
-        await store.delete(lease)
-    finally:
-        await store.release(lease)
+async def erase(
+    store: Store, user: str | None, session: str, *, unless_used_after: float | None = None
+) -> None:
+    """The one way to delete a session. One that is busy, if only with a queued run, is refused.
+
+    The journal is not read, so that a damaged one can be deleted too.
+    """
+    owner = user or ""
+
+    async def delete(sql: Query) -> None:
+        await accepted.refuse_if_active(sql, owner, session)
+        if unless_used_after is not None and await last_used(sql, lease) > unless_used_after:
+            raise SessionBusy(f"Session {session!r} has been used since it was listed.")
+        await store.delete_in(sql, lease)
+
+    # Runs that never began have left their messages in the queue, and no journal.
+    has_jobs = await accepted.has_any(store.db.select, owner, session)
+    async with _Tenure(store, owner, session) as tenure:
+        lease = await tenure.begin(create=has_jobs)
+        await store.db.transact(delete, sync=True, lock=accepted.lock_of(owner))
+    await store.db.tidy()

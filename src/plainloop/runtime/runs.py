@@ -20,12 +20,15 @@ from plainloop.core.values import Limits, Result, check_limits
 from plainloop.errors import ModelError, UsageError
 from plainloop.runtime import inbox, surprises
 from plainloop.runtime.active import Caller
-from plainloop.runtime.cancelling import record_cancel, until_cancelled
+from plainloop.runtime.cancelling import cancel_if_unspent, record_cancel, until_cancelled
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
 from plainloop.runtime.lease import hold
 from plainloop.runtime.loading import keep_snapshot, run_that_asked, run_with_key
 from plainloop.runtime.runner import Runner, check_extensions, check_kind, family, opening, perform
 from plainloop.runtime.screening import add_start, screened
+from plainloop.runtime.standing_in import standing_in
+from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.stores import accepted
 from plainloop.stores.base import no_session
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
@@ -50,6 +53,7 @@ class RunOptions:
 async def start_run(
     options: RunOptions, input: Any, session: str | None, key: str | None, require: Iterable[str]
 ) -> Result[Any]:
+    is_named = session is not None
     session = new_id() if session is None else session
     check_names(session=session, key=key, user=options.user)
     await _stagger()
@@ -60,6 +64,9 @@ async def start_run(
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
         same = await _with_key(journal, key)
         if not same:
+            if is_named:
+                select, user = options.store.db.select, options.user or ""
+                await accepted.refuse_if_active(select, user, journal.session)
             return await _begin(options, journal, message, key)
         if surprises.had_other_input(same, message):
             options = replace(options, warnings=(surprises.OTHER_INPUT,))
@@ -70,14 +77,24 @@ async def start_run(
 
 async def resume_run(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
     await options.runner.connect()
-    if decisions:
-        context = Context(session, options.user, options.caller.deps, "")
-        user, waiting = await inbox.check(options.store, options.runner, context, decisions)
-        options = replace(options, user=user)
-        _limits_and_flags(options, waiting)  # which can refuse the limits
-        if not await options.store.post(user or "", session, decisions):
-            raise inbox.not_pending(" or ".join(decisions))
+    if not decisions:
+        return await _resume(options, session, {})
 
+    context = Context(session, options.user, options.caller.deps, "")
+    user, waiting = await inbox.check(options.store, options.runner, context, decisions)
+    options = replace(options, user=user)
+    _limits_and_flags(options, waiting)  # which can refuse the limits
+    try:
+        post = accepted.post_decisions(options.store, user or "", session, waiting.key, decisions)
+        if not await uninterrupted(post):
+            raise inbox.not_pending(" or ".join(decisions))
+        return await _resume(options, session, decisions)
+    except asyncio.CancelledError:
+        await uninterrupted(cancel_if_unspent(options.store, user, session, decisions))
+        raise
+
+
+async def _resume(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
     async with hold(options.store, options.user, session, wait=bool(decisions)) as journal:
         runs = journal.state.runs
         if not runs:
@@ -133,7 +150,7 @@ async def _begin(
         await inbox.record_decisions(journal)
     withdrawal = surprises.withdrawal(state)
     for kind, data in replacing(state):
-        await journal.append(kind, data)
+        journal.add(kind, data)
     await keep_snapshot(journal)
     add_start(journal, start | message)
     if withdrawal:
@@ -154,9 +171,10 @@ async def _carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
         inbox.check_asker(options.runner.name, run)
     context = Context(journal.session, journal.user, options.caller.deps, run.key_prefix)
     runner = await options.runner.for_run(journal.state, context)
-    _listen_to(options, journal)
-    journal.add("resume", resume)
-    return await _work(options, runner, journal)
+    async with nullcontext() if options.queued else standing_in(journal):
+        _listen_to(options, journal)
+        journal.add("resume", resume)
+        return await _work(options, runner, journal)
 
 
 def _has_nothing_to_do(run: Run, limits: Json) -> bool:
@@ -175,10 +193,9 @@ async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result
         await inbox.record_decisions(journal)
         await perform(runner, journal, options.caller)
 
-    await journal.writer.commit()
     run = journal.state.run
     try:
-        await until_cancelled(journal, work(), hand_over=options.queued)
+        await until_cancelled(journal, work, hand_over=options.queued)
     except (ModelError, asyncio.CancelledError) as error:
         if run.end:  # listeners learn how it ended, although the caller gets an exception
             error.result = _result(options, journal, run)  # type: ignore[union-attr]

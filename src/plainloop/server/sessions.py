@@ -13,6 +13,7 @@ from plainloop.errors import UsageError
 from plainloop.inspection import timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.user_memories import UserMemories
+from plainloop.runtime.lease import erase
 from plainloop.runtime.loading import check_sound
 from plainloop.server.gate import Admitted, api
 from plainloop.server.runs import accepted, summary, whose
@@ -85,7 +86,7 @@ async def delete_session(request: Admitted, id: str, user: Whose = None) -> None
     if not await jobs.find(user=owner, session=id):
         with suppress(Damaged):  # which is a good reason to delete it
             await _records(request, owner, id)
-    await jobs.erase(owner, id)
+    await erase(request.service.store, owner, id)
 
 
 @router.get("/requests/{number}")

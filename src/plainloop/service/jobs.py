@@ -9,19 +9,19 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, fields
 
 from plainloop.core.text import Json, dumps
-from plainloop.errors import SessionBusy
 from plainloop.runtime.inbox import not_pending
 from plainloop.service.errors import Conflict, OverLimit
-from plainloop.stores import base
+from plainloop.stores import accepted, base, spending
 from plainloop.stores.base import Query, among
-from plainloop.stores.holders import is_active
+from plainloop.stores.holders import expires_outside, has_lapsed, is_gone
 from plainloop.stores.store import Store
 
 MAX_BACKLOG = 20_000  # of one user
 MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
 
+# A later time than that was set before the clock stepped back.
+_PUT_OFF = f"expires > epoch() AND expires < epoch() + {2 * accepted.RETRY_SECONDS}"
 _ACTIVE = "status IN ('queued', 'running')"
-_BUSY = "This session has an active run. Wait for it, or cancel it."
 
 
 @dataclass(frozen=True)
@@ -57,21 +57,30 @@ class Jobs:
         message: Json,
         request: tuple[str | None, str | None],
         admit: Callable[[Query], Awaitable[None]] | None,
+        *,
+        is_named: bool,
     ) -> Job:
-        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job."""
+        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job.
+
+        Only a session that the caller has named can be busy.
+        """
 
         async def work(sql: Query) -> Job:
             if known := await self._known(sql, job.user, request):
                 return known
+            if is_named:
+                await accepted.make_way(self._store, sql, job.user, job.session, job.key)
             turn = await self._place_for(sql, job)
             if admit:
                 await admit(sql)
             await self._insert(sql, job, turn, request)
+            if is_named:
+                await spending.begin_at_end(sql, job.id)
             query = "INSERT INTO job_messages VALUES (?, ?) ON CONFLICT DO NOTHING"
             await sql(query, job.id, dumps(message))
             return job
 
-        return await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
+        return await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
 
     async def known(self, user: str, request: tuple[str | None, str | None]) -> Job | None:
         return await self._known(self._db.select, user, request)
@@ -108,44 +117,27 @@ class Jobs:
             post = self._store.post_in
             if decisions and not await post(sql, job.user, job.session, decisions):
                 raise not_pending(next(iter(decisions)))
+            await accepted.make_way(self._store, sql, job.user, job.session, job.key)
+            now = await accepted.find(self._store, sql, job.user, job.session, job.key)
+            if now and not now.is_active:
+                await spending.begin_at_end(sql, job.id)
             query = """
                 UPDATE jobs SET again = 1, reopen = ?, turn = ?, error = NULL, crashes = 0,
                   status = CASE status WHEN 'running' THEN status ELSE 'queued' END,
                   updated = epoch() WHERE id = ?"""
             await sql(query, end, await self._place_for(sql, job), job.id)
 
-        await self._db.transact(work, sync=True, lock=f"jobs {job.user}")
-
-    async def erase(self, user: str, session: str) -> None:
-        """It takes turns with submissions, so that no run is accepted and then erased unrun."""
-
-        async def work(sql: Query) -> None:
-            query = f'SELECT 1 FROM jobs WHERE "user" = ? AND session = ? AND {_ACTIVE}'
-            if await sql(query, user, session):
-                raise SessionBusy(_BUSY)
-            await self._store.delete_in(sql, lease)
-
-        # Runs that never began have left their messages here, and no journal.
-        lease = await self._store.acquire(user, session, create=True)
-        try:
-            await self._db.transact(work, sync=True, lock=f"jobs {user}")
-        finally:
-            await self._store.release(lease)
-        await self._db.tidy()
+        await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
 
     async def _place_for(self, sql: Query, job: Job) -> int:
         """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""
         others = f'FROM jobs WHERE "user" = ? AND {_ACTIVE} AND id != ?'
         query = f"""
-            SELECT (SELECT count(*) FROM jobs WHERE "user" = ? AND session = ? AND id != ?
-                    AND (status = 'queued' OR status = 'running')),
-              (SELECT concurrent_runs FROM users WHERE name = ?),
+            SELECT (SELECT concurrent_runs FROM users WHERE name = ?),
               (SELECT turn FROM jobs WHERE status = 'queued' ORDER BY turn LIMIT 1),
               (SELECT turn {others} AND status = 'queued' ORDER BY turn DESC LIMIT 1)"""
         user, id = job.user, job.id
-        ((busy, limit, first, last),) = await sql(query, user, job.session, id, user, user, id)
-        if busy:
-            raise SessionBusy(_BUSY)
+        ((limit, first, last),) = await sql(query, user, user, id)
         if limit and await sql(f"SELECT 1 {others} LIMIT 1 OFFSET ?", user, id, limit - 1):
             raise OverLimit(f"The limit is {limit:,} queued or running at once.", 1)
         if (last or 0) - (first or 0) >= MAX_BACKLOG:
@@ -158,7 +150,7 @@ class Jobs:
         """Each job, with its message and whether its user has a quota."""
         query = f"""
             WITH next AS MATERIALIZED (
-              SELECT id FROM jobs WHERE status = 'queued' AND expires <= epoch()
+              SELECT id FROM jobs WHERE status = 'queued' AND NOT ({_PUT_OFF})
               AND agent {among(agents)} ORDER BY turn, created LIMIT ?{self._db.skip_locked})
             UPDATE jobs SET status = 'running', holder = ?, expires = epoch() + ?,
               attempt = attempt + 1, again = 0, updated = epoch()
@@ -169,38 +161,55 @@ class Jobs:
         return [(Job(*job), json.loads(data or "{}"), bool(quota)) for *job, data, quota in rows]
 
     async def renew(self, holder: str, ids: Collection[str]) -> None:
-        query = "UPDATE jobs SET expires = epoch() + ? WHERE status = 'running' AND holder = ?"
-        await self._db.change(f"{query} AND id {among(ids)}", base.LEASE_SECONDS, holder, *ids)
+        """Those of them that are due."""
+        query = f"""
+            UPDATE jobs SET expires = epoch() + ? WHERE status = 'running' AND holder = ?
+              AND id {among(ids)} AND {expires_outside(5 / 6)}"""
+        await self._db.change(query, base.LEASE_SECONDS, holder, *ids)
 
     async def finish(self, job: Job, status: str, error: str | None, delay: float = 0) -> bool:
         """False if the job goes on: a decision came meanwhile, or another worker has it."""
-        query = """
-            UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, error = ?,
-              expires = epoch() + ?, updated = epoch()
-            WHERE id = ? AND attempt = ? AND status = 'running' RETURNING status"""
-        rows = await self._db.change(query, status, error, float(delay), job.id, job.attempt)
-        if rows and status != "queued" and not error:  # the journal has it now
-            await self._db.change("DELETE FROM job_messages WHERE job = ?", job.id)
-        return bool(rows) and rows[0][0] != "queued"
+
+        async def work(sql: Query) -> bool:
+            await spending.count(self._db, sql, job.id)
+            query = """
+                UPDATE jobs SET status = CASE again WHEN 1 THEN 'queued' ELSE ? END, error = ?,
+                  expires = epoch() + ?, updated = epoch()
+                WHERE id = ? AND attempt = ? AND status = 'running' RETURNING status"""
+            rows = await sql(query, status, error, float(delay), job.id, job.attempt)
+            if rows and status != "queued" and not error:  # the journal has it now
+                await sql("DELETE FROM job_messages WHERE job = ?", job.id)
+            return bool(rows) and rows[0][0] != "queued"
+
+        return await self._db.transact(work)
 
     async def rescue(self) -> int:
         """Queue the jobs of workers that are dead, or whose heartbeat has stopped."""
         holders = await self._db.select("SELECT DISTINCT holder FROM jobs WHERE status = 'running'")
-        dead = [holder for (holder,) in holders if not is_active(holder, 1)]
+        if not holders:
+            return 0
+        gone = [holder for (holder,) in holders if is_gone(holder)]
+        query = f"""
+            SELECT id, attempt, {accepted.HEARTBEAT} FROM jobs
+            WHERE status = 'running' AND ({expires_outside(0)} OR holder {among(gone)})"""
+        rescued = 0
+        for id, attempt, *heartbeat in await self._db.select(query, *gone):
+            if has_lapsed(*heartbeat) and await self._take_back(id, attempt):
+                rescued += 1
+        return rescued
+
+    async def _take_back(self, id: str, attempt: int) -> bool:
         query = f"""
             UPDATE jobs SET crashes = crashes + 1, expires = 0, updated = epoch(),
               status = CASE WHEN crashes < {MAX_CRASHES} THEN 'queued' ELSE 'failed' END,
               error = CASE WHEN crashes >= {MAX_CRASHES} THEN 'Its workers kept dying.' END
-            WHERE status = 'running' AND (expires < epoch() OR holder {among(dead)}) RETURNING id"""
-        return len(await self._db.change(query, *dead)) if holders else 0
+            WHERE id = ? AND attempt = ? AND status = 'running' RETURNING id"""
 
-    async def withdraw(self, job: Job) -> None:
-        """From now on, no worker takes it up."""
-        query = f"""
-            UPDATE jobs SET again = 0, updated = epoch(),
-              status = CASE status WHEN 'queued' THEN 'cancelled' ELSE status END
-            WHERE id = ? AND {_ACTIVE}"""
-        await self._db.change(query, job.id)
+        async def work(sql: Query) -> bool:
+            await spending.count(self._db, sql, id)
+            return bool(await sql(query, id, attempt))
+
+        return await self._db.transact(work)
 
     async def correct(self, job: Job, status: str) -> None:
         """The journal is the truth, and a later message or the command line can change it."""
@@ -224,8 +233,8 @@ class Jobs:
              AND name = jobs.session)"""
         select = f"SELECT id, ({last}), status FROM jobs WHERE"
         query = f"""{select} status = 'running' AND holder != ? UNION ALL
-            {select} updated > (SELECT epoch() - 3) AND NOT {_ACTIVE}
-              AND (coalesce(holder, '') != ? OR status = ?)"""
+            {select} updated BETWEEN (SELECT epoch() - 3) AND (SELECT epoch() + 3)
+              AND NOT {_ACTIVE} AND (coalesce(holder, '') != ? OR status = ?)"""
         rows = await self._db.select(query, not_of, not_of, "cancelled")
         return {id: (seq or 0, status == "running") for id, seq, status in rows}
 

@@ -22,6 +22,7 @@ from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs
 from plainloop.service.worker import Worker
 from plainloop.stores import open_store
+from plainloop.stores.holders import beat_seconds
 
 log = logging.getLogger("plainloop.service")
 
@@ -57,6 +58,7 @@ class Service:
 
     def reset(self) -> None:
         """Make the parts that last from one start to its stop, and belong to that loop."""
+        self._pid = os.getpid()
         self.feeds.closed, self._cluster = False, None
         if self._queue is not None:
             from plainloop.service.cluster import Cluster
@@ -75,6 +77,8 @@ class Service:
                 runner.outline(State())
 
     def start(self, *, serving: bool = True) -> None:
+        if self._pid != os.getpid():  # built before a fork, so its names are not its own
+            self.reset()
         if self._tasks:
             return
         self.store.share_commits()
@@ -87,6 +91,7 @@ class Service:
             chores += [(self._report_progress, 0.25)]
         if self._slots:
             chores += [(worker.take_jobs, 0), (self._look, 1 if cluster else 0.25)]
+            chores += [(worker.beat, beat_seconds())]
         if cluster:
             chores += [(cluster.call_workers, 1), (cluster.send_events, 1)]
             chores += [(cluster.hear_events, 1)] if serving else []

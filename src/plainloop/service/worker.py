@@ -13,16 +13,19 @@ from plainloop.core.values import Event, Result
 from plainloop.errors import ModelError, PlainloopError, SessionBusy, StoreError
 from plainloop.runtime.active import Caller
 from plainloop.runtime.runs import RunOptions, take_up_run
+from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.service import quota
 from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
-from plainloop.stores import base
+from plainloop.stores import spending
+from plainloop.stores.accepted import RETRY_SECONDS
 from plainloop.stores.holders import new_holder, retire
 
 log = logging.getLogger("plainloop.service")
 
 _BATCH = 25  # jobs taken at once, so that a burst is shared with other workers
+_COUNT_SECONDS = 5
 _LAST_CALLS = 120  # seconds that a drain gives to calls which are not safe to repeat
 
 
@@ -43,7 +46,7 @@ class Worker:
         self._metrics, self._publish = metrics, publish
         self.holder, self.taking = new_holder(), True
         self._active: dict[_Attempt, asyncio.Task[None]] = {}
-        self._bell, self._renewed, self._claiming = asyncio.Event(), 0.0, False
+        self._bell, self._counted, self._claiming = asyncio.Event(), 0.0, False
 
     def wake(self) -> None:
         self._bell.set()
@@ -72,12 +75,15 @@ class Worker:
                 return
             await asyncio.sleep(0)
 
-    async def keep_house(self) -> None:
-        if self._active and time.monotonic() > self._renewed + base.LEASE_SECONDS / 6:
+    async def beat(self) -> None:
+        if self._active:
             await self._jobs.renew(self.holder, [attempt.job.id for attempt in self._active])
-            self._renewed = time.monotonic()
-            for attempt in list(self._active):
-                await attempt.account.write()
+
+    async def keep_house(self) -> None:
+        if time.monotonic() > self._counted + _COUNT_SECONDS:
+            self._counted = time.monotonic()
+            # Some runs reserve nothing, such as those that the library carries on.
+            await spending.catch_up(self._runs.store.db, quotas_only=True)
         if rescued := await self._jobs.rescue():
             log.warning("runs rescued from a lost worker", extra={"fields": {"count": rescued}})
             await quota.forget_lapsed(self._runs.store.db)
@@ -98,23 +104,29 @@ class Worker:
         retire(self.holder)
 
     async def _work(self, attempt: _Attempt, message: Json) -> None:
-        job, began = attempt.job, time.monotonic()
+        began = time.monotonic()
         try:
             status, error, delay = await self._perform(attempt, message)
-            await attempt.account.write()
-            if await self._jobs.finish(job, status, error, delay):
-                await self._announce(attempt, error)
-            elif not delay:
-                self._runs.wake()
-            if status != "queued":
-                self._metrics.ended(job.agent, status, time.monotonic() - began)
-                self._log(attempt, status, error, time.monotonic() - began)
+            await uninterrupted(self._finish(attempt, status, error, delay, began))
         except StoreError as failure:  # its heartbeat stops, and so it is rescued
-            log.error(str(failure), extra={"fields": {"run": job.id}})
+            log.error(str(failure), extra={"fields": {"run": attempt.job.id}})
         finally:
             if len(self._active) >= self._slots:
                 self.wake()
             del self._active[attempt]
+
+    async def _finish(
+        self, attempt: _Attempt, status: str, error: str | None, delay: float, began: float
+    ) -> None:
+        job = attempt.job
+        await attempt.account.settle_summaries()
+        if await self._jobs.finish(job, status, error, delay):
+            await self._announce(attempt, error)
+        elif not delay:
+            self._runs.wake()
+        if status != "queued":
+            self._metrics.ended(job.agent, status, time.monotonic() - began)
+            self._log(attempt, status, error, time.monotonic() - began)
 
     async def _perform(self, attempt: _Attempt, message: Json) -> tuple[str, str | None, float]:
         """The job's next status, any error that the journal lacks, and a delay if it is queued."""
@@ -132,7 +144,7 @@ class Worker:
         except ModelError:
             return "failed", None, 0
         except (SessionBusy, StoreError):
-            return "queued", None, 1
+            return "queued", None, RETRY_SECONDS
         except asyncio.CancelledError:
             return "queued", None, 0
         except PlainloopError as error:

@@ -78,7 +78,7 @@ def _matching(user: str | None, approval: str | None) -> tuple[str, list[str]]:
 
 
 async def _index(sql: Query, owners: dict[int, str]) -> None:
-    """What the triggers in migrations.py would have done."""
+    """What the triggers in format_3.py would have done."""
     query = """
         SELECT session, seq, type, time, data FROM events WHERE session BETWEEN ? AND ?
         AND type IN ('start', 'fork', 'end', 'approval', 'decision') ORDER BY session, seq"""

@@ -17,8 +17,9 @@ from typing import Any, TypeVar, cast
 
 from plainloop.errors import StoreError
 from plainloop.stores.base import Query
+from plainloop.stores.format_3 import LOOKUPS, SNAPSHOTS
 from plainloop.stores.grouping import Group
-from plainloop.stores.migrations import FORMAT_VERSION, LOOKUPS, MIGRATIONS, SNAPSHOTS, too_new
+from plainloop.stores.migrations import FORMAT_VERSION, MIGRATIONS, too_new
 from plainloop.stores.sqlite_guard import Guard, identity_of
 from plainloop.stores.sqlite_log import Leftovers, empty_log
 

@@ -12,7 +12,7 @@ from plainloop.core.text import Json, dumps
 from plainloop.errors import SessionBusy, UsageError
 from plainloop.stores import base, contents
 from plainloop.stores.base import SESSION, Damaged, Database, Lease, Query, Row, among, no_session
-from plainloop.stores.holders import is_active, new_holder, retire
+from plainloop.stores.holders import expires_outside, has_lapsed, is_active, new_holder, retire
 from plainloop.stores.lookups import Lookups
 from plainloop.stores.memories import FactStore
 
@@ -24,6 +24,10 @@ CROWD = 16  # sessions held at once, from which sharing commits saves more than 
 
 class KeyBusy(SessionBusy):
     """The run that holds the session may be this key's own, and so is worth waiting for."""
+
+
+class Overdue(SessionBusy):
+    """Its holder is late. In a few seconds it will have renewed its lease, or lost it."""
 
 
 class Store(ABC):
@@ -79,15 +83,17 @@ class Store(ABC):
     async def _take_lease(
         self, sql: Query, holder: str, user: str, session: str, *, create: bool
     ) -> Lease:
-        if create and (new := await _add_session(sql, user, session, holder)):
+        if create and (new := await add_session(sql, user, session, holder)):
             return Lease(new, 1, holder, is_new=True)
-        query = "SELECT id, lease, holder, expires - epoch() FROM sessions"
+        query = "SELECT id, lease, holder, expires, expires - epoch() FROM sessions"
         rows = await sql(f'{query} WHERE "user" = ? AND name = ?{self.db.locked}', user, session)
         if not rows:
             raise no_session(session)
-        row_id, number, other, left = rows[0]
+        row_id, number, other, expires, left = rows[0]
         if other != holder and is_active(other, left):
-            raise SessionBusy(f"Session {session!r} has an active run. Wait for it, or cancel it.")
+            raise busy(session)
+        if other != holder and not has_lapsed(other, expires, left):
+            raise Overdue(session)
         query = "UPDATE sessions SET lease = ?, holder = ?, expires = epoch() + ? WHERE id = ?"
         await sql(query, number + 1, holder, base.LEASE_SECONDS, row_id)
         return Lease(row_id, number + 1, holder)
@@ -104,6 +110,12 @@ class Store(ABC):
         if self._leases >= CROWD:
             self.share_commits()
         return lease
+
+    async def due_for_renewal(self, leases: list[Lease]) -> list[Lease]:
+        query = f"SELECT holder FROM sessions WHERE id {among(leases)} AND {expires_outside(2 / 3)}"
+        rows = await self.db.select(query, *(lease.session for lease in leases))
+        due = {holder for (holder,) in rows}
+        return [lease for lease in leases if lease.holder in due]
 
     async def renew(self, lease: Lease) -> None:
         query = f"UPDATE sessions SET expires = epoch() + ? WHERE {HELD}"
@@ -212,7 +224,7 @@ class Store(ABC):
         """Make a whole session at once, under a name that is not taken."""
 
         async def work(sql: Query) -> None:
-            if not (row_id := await _add_session(sql, user, session, None)):
+            if not (row_id := await add_session(sql, user, session, None)):
                 raise UsageError(
                     f"Session {session!r} already exists. Give the new one another id."
                 )
@@ -222,10 +234,6 @@ class Store(ABC):
 
         rows, large = contents.rows_of(records)
         await self.db.transact(work, sync=True)
-
-    async def delete(self, lease: Lease) -> None:
-        await self.db.transact(lambda sql: self.delete_in(sql, lease), sync=True)
-        await self.db.tidy()
 
     async def delete_in(self, sql: Query, lease: Lease) -> None:
         owner = 'SELECT "user", name FROM sessions WHERE id = ?'
@@ -239,12 +247,18 @@ class Store(ABC):
         await contents.release(self.db, sql, lease.session)
 
 
-async def _add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
+async def add_session(sql: Query, user: str, session: str, holder: str | None) -> int | None:
     query = """
         INSERT INTO sessions ("user", name, lease, holder, expires) VALUES (?, ?, 1, ?, epoch() + ?)
         ON CONFLICT DO NOTHING RETURNING id"""
     rows = await sql(query, user, session, holder, base.LEASE_SECONDS)
     return int(rows[0][0]) if rows else None
+
+
+async def last_used(sql: Query, lease: Lease) -> float:
+    query = "SELECT time FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
+    rows = await sql(query, lease.session)
+    return float(rows[0][0]) if rows else 0
 
 
 def _record(session: str, seq: int, kind: str, time: float, text: str) -> Record:
@@ -266,6 +280,10 @@ def _row(
         return Row(user, name, status, updated, first["agent"], first["text"][:200])
     except (ValueError, LookupError, TypeError):
         return Row(user, name, "damaged", updated, None, "")
+
+
+def busy(session: str) -> SessionBusy:
+    return SessionBusy(f"Session {session!r} has an active run. Wait for it, or cancel it.")
 
 
 def lost() -> SessionBusy:

@@ -1,0 +1,147 @@
+"""What format 3 adds to a store. It also has new kinds of record, which format 2 would misread."""
+
+from collections.abc import Callable
+
+_CONTENTS = [
+    "CREATE TABLE contents (hash TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    """CREATE TABLE content_uses (
+        session BIGINT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (session, hash)
+    )""",
+    "CREATE INDEX users_of_content ON content_uses (hash)",
+]
+
+# These two are caches. Either may be emptied at any time.
+SNAPSHOTS = "CREATE TABLE snapshots (session BIGINT PRIMARY KEY, data TEXT NOT NULL)"
+LOOKUPS = """CREATE TABLE lookups (
+    session BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    "user" TEXT NOT NULL,
+    seq BIGINT NOT NULL,
+    time DOUBLE PRECISION NOT NULL,
+    open INTEGER NOT NULL,
+    PRIMARY KEY (session, kind, name)
+)"""
+_CACHES = [
+    SNAPSHOTS,
+    LOOKUPS,
+    "CREATE INDEX approval_ids ON lookups (name) WHERE kind = 'approval'",
+    'CREATE INDEX open_approvals ON lookups ("user") WHERE open = 1',
+    "CREATE INDEX open_in_session ON lookups (session) WHERE open = 1",
+    # A store that already has records gets its lookups when they are first needed.
+    """INSERT INTO lookups SELECT 0, 'complete', '', '', 0, 0, 0
+        WHERE NOT EXISTS (SELECT 1 FROM events)""",
+    "DROP INDEX approvals",
+    "DROP INDEX jobs_of_session",
+    'CREATE INDEX jobs_of_session ON jobs ("user", session, status)',
+    'CREATE INDEX keys_of_session ON run_keys ("user", session)',
+    'CREATE INDEX job_keys ON jobs ("user", session, key)',
+]
+
+
+def _keeping_lookups(field: Callable[[str], str]) -> tuple[str, str]:
+    """When a new record concerns the lookups, and what it does to them."""
+    when = "NEW.type IN ('start', 'fork', 'end', 'approval', 'decision')"
+    owner = '(SELECT "user" FROM sessions WHERE id = NEW.session)'
+    return (
+        when,
+        f"""
+        UPDATE lookups SET open = 0 WHERE session = NEW.session AND open = 1 AND CASE NEW.type
+          WHEN 'approval' THEN false
+          WHEN 'decision' THEN name = {field("id")}
+          WHEN 'end' THEN {field("status")} != 'waiting'
+          ELSE true END;
+        INSERT INTO lookups SELECT NEW.session, 'approval', {field("id")}, {owner}, NEW.seq,
+          NEW.time, 1 WHERE NEW.type = 'approval' ON CONFLICT DO NOTHING;
+        INSERT INTO lookups SELECT NEW.session, 'run', {field("key")}, {owner}, NEW.seq, NEW.time, 0
+          WHERE CASE NEW.type WHEN 'start' THEN {field("key")} END IS NOT NULL
+          ON CONFLICT DO NOTHING;""",
+    )
+
+
+_SQLITE_TRIGGER = "CREATE TRIGGER keep_lookups AFTER INSERT ON events WHEN {} BEGIN {} END".format(
+    *_keeping_lookups(lambda name: f"json_extract(NEW.data, '$.{name}')")
+)
+_POSTGRES_TRIGGER = """
+    CREATE FUNCTION keep_lookups() RETURNS trigger LANGUAGE plpgsql SET search_path = plainloop
+      AS $$ BEGIN {1} RETURN NULL; END $$;
+    CREATE TRIGGER keep_lookups AFTER INSERT ON events FOR EACH ROW WHEN ({0})
+      EXECUTE FUNCTION keep_lookups()""".format(
+    *_keeping_lookups(lambda name: f"(NEW.data::json ->> '{name}')")
+)
+
+# Under format 2, a run was left for good if the library or the command line died carrying it on.
+_STRANDED_RUNS = [
+    """UPDATE jobs SET status = 'queued', reopen = 0
+        WHERE status NOT IN ('queued', 'running') AND error IS NULL
+          AND id NOT IN (SELECT job FROM job_messages)
+          AND NOT EXISTS (SELECT 1 FROM jobs AS other WHERE other."user" = jobs."user"
+            AND other.session = jobs.session AND other.id != jobs.id
+            AND (other.status IN ('queued', 'running') OR other.created >= jobs.created))
+          AND 'resume' = (SELECT type FROM events
+            WHERE events.session = (SELECT sessions.id FROM sessions
+              WHERE sessions."user" = jobs."user" AND name = jobs.session)
+            AND type IN ('start', 'resume', 'end') ORDER BY seq DESC LIMIT 1)""",
+]
+
+# Format 3 counts usage from the journals. Format 2 missed some steps, but it alone knows of deleted
+# sessions, so each day gets the larger figure. These read `spent` and `starts`, defined below.
+_COUNTED_USAGE = [
+    "ALTER TABLE jobs ADD COLUMN counted BIGINT NOT NULL DEFAULT 0",
+    """UPDATE jobs SET counted = (SELECT coalesce(max(seq), 0) FROM events
+        WHERE events.session = (SELECT sessions.id FROM sessions
+          WHERE sessions."user" = jobs."user" AND name = jobs.session))
+        WHERE status IN ('queued', 'running')""",
+    """WITH runs AS MATERIALIZED (
+          SELECT jobs."user", starts.session, starts.seq AS began, following,
+            (SELECT coalesce(max(seq), 0) FROM events
+             WHERE events.session = starts.session AND type = 'fork') AS copied
+          FROM starts JOIN sessions ON sessions.id = starts.session
+          JOIN jobs ON jobs."user" = sessions."user" AND jobs.session = sessions.name
+            AND jobs.key = starts.key)
+        INSERT INTO usage
+        SELECT "user", day, sum(input_tokens), coalesce(sum(output_tokens), 0),
+          coalesce(sum(cost), 0), count(*) - count(cost)
+        FROM runs JOIN spent ON spent.session = runs.session AND seq > began AND seq < following
+        WHERE seq > copied AND input_tokens IS NOT NULL GROUP BY "user", day
+        ON CONFLICT ("user", day) DO UPDATE SET input_tokens = excluded.input_tokens,
+          output_tokens = excluded.output_tokens, cost = excluded.cost, unpriced = excluded.unpriced
+        WHERE excluded.input_tokens > usage.input_tokens""",
+    "DROP VIEW spent",
+    "DROP VIEW starts",
+]
+_STARTS = """CREATE VIEW starts AS
+    SELECT session, seq, {key} AS key,
+      lead(seq, 1, 1000000000000) OVER (PARTITION BY session ORDER BY seq) AS following
+    FROM events WHERE type = 'start' AND session IN (SELECT sessions.id FROM jobs
+      JOIN sessions ON sessions."user" = jobs."user" AND name = jobs.session)"""
+# A damaged record is passed over, so that it cannot keep the whole store from opening.
+_SQLITE_USAGE = [
+    _STARTS.format(key="CASE WHEN json_valid(data) THEN json_extract(data, '$.key') END"),
+    """CREATE VIEW spent AS
+        SELECT session, seq, CAST(time / 86400 AS INTEGER) AS day,
+          json_extract(data, '$.usage.input_tokens') AS input_tokens,
+          json_extract(data, '$.usage.output_tokens') AS output_tokens,
+          json_extract(data, '$.usage.cost') AS cost
+        FROM (SELECT session, seq, time, CASE WHEN json_valid(data) THEN data END AS data
+              FROM events WHERE type IN ('reply', 'compaction'))""",
+    *_COUNTED_USAGE,
+]
+_POSTGRES_USAGE = [
+    """CREATE FUNCTION field(data text, name text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS
+        'BEGIN RETURN data::json ->> name; EXCEPTION WHEN data_exception THEN RETURN NULL; END'""",
+    _STARTS.format(key="field(data, 'key')"),
+    """CREATE VIEW spent AS
+        SELECT session, seq, floor(time / 86400)::bigint AS day,
+          (usage ->> 'input_tokens')::bigint AS input_tokens,
+          (usage ->> 'output_tokens')::bigint AS output_tokens,
+          (usage ->> 'cost')::float8 AS cost
+        FROM (SELECT session, seq, time, field(data, 'usage')::json AS usage
+              FROM events WHERE type IN ('reply', 'compaction')) AS steps""",
+    *_COUNTED_USAGE,
+    "DROP FUNCTION field",
+]
+
+
+SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_CONTENTS, *_CACHES, _SQLITE_TRIGGER]
+POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_CONTENTS, *_CACHES, _POSTGRES_TRIGGER]
