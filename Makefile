@@ -25,7 +25,7 @@ lint: .venv/.dev
 test-model: .venv/.dev programs
 	$(BIN)/pytest -m large_model -s --timeout 0
 
-# A cluster under harm with 1,000 runs, and a longer fuzz of the API.
+# A cluster under harm with 1,000 runs, 10,000 faults on each store, and a longer fuzz of the API.
 soak: .venv/.dev programs
 	$(BIN)/pytest -m soak -s --timeout 0
 

@@ -1,0 +1,309 @@
+"""What the actors are told to do, and what is done to them, one round at a time."""
+
+import asyncio
+import itertools
+import random
+import re
+import signal
+import time
+from collections import Counter, namedtuple
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import aiohttp
+from support.replies import use
+from support.samples import sql
+from support.shop import effects
+
+from plainloop import Sessions
+from plainloop.runtime.loading import run_with_key
+from plainloop.server import Keys
+from plainloop.stores import open_store
+from simulation import checks
+from simulation.actors import LEASE_SECONDS, Actor, processes
+
+ROLES = "library", "library", "library", "command line", "service", "service"
+ROUND_SECONDS = 1.0  # over which a round's operations and faults begin
+SETTLE_SECONDS = 60
+
+# How often each is chosen.
+OPERATIONS = {
+    "message": 5,
+    "submit": 5,
+    "repeat_a_key": 2,
+    "decide": 6,
+    "resume": 1,
+    "cancel": 1,
+    "abandon": 2,
+    "delete": 1,
+}
+FAULTS = {"kill": 4, "deploy": 2, "pause": 9, "step_the_clock": 4}
+
+Effect = namedtuple("Effect", "kind task key agent session")
+
+
+def reply(request):
+    """Each task is a read and a send, and for some a payment. No call is asked for twice."""
+    texts = [message["content"] or "" for message in request.messages]
+    place = max(n for n, text in enumerate(texts) if text.startswith("task-"))
+    task = texts[place]
+    if any(message["role"] == "assistant" for message in request.messages[place:]):
+        return "Finished. " * 20
+    kinds = ["read", "send", "pay"] if task.endswith("-pay") else ["read", "send"]
+    return [use(kind, task=task) for kind in kinds]
+
+
+@asynccontextmanager
+async def simulating(provider, store, seed, sabotage=None):
+    provider.script(otherwise=reply)
+    world = World(provider, str(store), seed, sabotage)
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True)) as http:
+        world.http = http
+        world.actors = [Actor(role, world) for role in ROLES]
+        try:
+            yield world
+        finally:
+            for actor in world.actors:
+                actor.kill()
+                if actor.listener:
+                    actor.listener.close()
+
+
+class World:
+    def __init__(self, provider, store, seed, sabotage):
+        self.provider, self.store, self.sabotage = provider, store, sabotage
+        self.chance, self.numbers = random.Random(seed), itertools.count()
+        self.clock, self.version = processes.RawValue("d", 0.0), 0
+        self.sessions, self.journals = Sessions(store), open_store(store)
+        self.found, self.counts, self.rounds = [], Counter(), 0
+        self.keyed, self.asked_to_cancel = set(), set()
+        self.accepted, self.effects = [], []
+        self._stepping = asyncio.Lock()
+
+    def environment(self):
+        url = f"{self.provider.url}/v1"
+        return {"VERSION": str(self.version), "MODEL_URL": url, "STORE": self.store}
+
+    async def round(self, operations=30, faults=20):
+        """Afterwards `found` lists every guarantee that was broken."""
+        if self.rounds % 5 == 0:  # a user lasts long enough for snapshots and compactions
+            self.user, self.effects = f"user{self.rounds}", []
+            self.loses_journals = self.rounds % 10 == 0
+            self.key = await asyncio.to_thread(Keys(self.store).create, self.user)
+        self.rounds += 1
+        chosen = [
+            *self.chance.choices(list(OPERATIONS), OPERATIONS.values(), k=operations),
+            *self.chance.choices(list(FAULTS), FAULTS.values(), k=faults),
+        ]
+
+        async def later(name, chance):
+            await asyncio.sleep(chance.uniform(0, ROUND_SECONDS))
+            self.counts[name] += 1
+            await getattr(self, name)(chance)
+
+        work = [later(name, random.Random(self.chance.random())) for name in chosen]
+        async with asyncio.timeout(SETTLE_SECONDS):
+            await asyncio.gather(*work)
+        await self._settle()
+        await self._check()
+
+    # Operations
+
+    async def message(self, chance):
+        task, session = self._task(chance), self._session(chance)
+        if chance.random() < 0.25:
+            return await self._command("run", task, "--session", session)
+        await self._library(chance, "message", task=task, session=session, user=self.user)
+
+    async def submit(self, chance):
+        body = {"agent": "shop", "input": self._task(chance), "session": self._session(chance)}
+        once = {"Idempotency-Key": body["input"]}
+        tries = [
+            self._http(chance, "POST", "runs", body, once) for _ in range(chance.randint(1, 2))
+        ]
+        ids = {answer["id"] for status, answer in await asyncio.gather(*tries) if status == 202}
+        self.accepted += [(id, body["input"], body["session"]) for id in ids]
+
+    async def repeat_a_key(self, chance):
+        """A queue gives one message to several callers at once, and then once more."""
+        self.keyed.add(task := self._task(chance))
+        options = {"task": task, "key": task, "user": self.user}
+        await asyncio.gather(*(self._library(chance, "message", **options) for _ in range(3)))
+        await self._library(chance, "message", **options)
+
+    async def decide(self, chance):
+        """Several people decide at once. Nobody approves what may already have happened."""
+        waiting = await asyncio.to_thread(self.sessions.pending, user=self.user)
+        if not waiting:
+            return
+        item = chance.choice(waiting)
+
+        async def one(way, word):
+            if way == "command line":
+                return await self._command(word, item.id)
+            if way == "service":
+                return await self._http(chance, "POST", f"approvals/{item.id}", {"decision": word})
+            choice = {word: {item.id: "No"}, "impostor": way == "impostor"}
+            await self._library(chance, "resume", session=item.session, **choice)
+
+        ways = chance.sample(["command line", "service", "library", "library", "impostor"], 2)
+        words = ["deny"] if item.in_doubt else ["approve", "approve", "approve", "deny"]
+        await asyncio.gather(*(one(way, chance.choice(words)) for way in ways))
+
+    async def resume(self, chance):
+        if chance.random() < 0.3:
+            return await self._command("resume", self._session(chance))
+        await self._library(chance, "resume", session=self._session(chance), user=self.user)
+
+    async def cancel(self, chance):
+        self.asked_to_cancel.add((self.user, session := self._session(chance)))
+        way, runs = chance.randrange(3), [id for id, _, at in self.accepted if at == session]
+        if way == 0 and runs:
+            await self._http(chance, "POST", f"runs/{runs[-1]}/cancel")
+        elif way == 1:
+            await self._command("cancel", session)
+        else:
+            await self._library(chance, "cancel", session=session, user=self.user)
+
+    async def abandon(self, chance):
+        task = self._task(chance)
+        options = {"task": task, "session": task, "user": self.user}
+        status = await self._library(chance, "abandon", after=chance.uniform(0, 0.05), **options)
+        if status in ("running", "interrupted"):
+            self.found.append(f"a cancelled task left its run {status}: {task}")
+
+    async def delete(self, chance):
+        way = chance.randrange(3)
+        if way == 0:
+            await self._http(chance, "DELETE", "sessions/doomed")
+        elif way == 1:
+            await self._command("sessions", "--delete", "doomed")
+        else:
+            await self._library(chance, "delete", session="doomed", user=self.user)
+
+    # Faults
+
+    async def kill(self, chance):
+        actor = chance.choice(self.actors)
+        actor.kill()
+        actor.start()
+
+    async def deploy(self, chance):
+        """One process gets the new code, and works beside others that have older code."""
+        self.version += 1
+        await self.kill(chance)
+
+    async def pause(self, chance):
+        actor = chance.choice(self.actors)
+        actor.signal(signal.SIGSTOP)
+        outlasts_a_lease = chance.random() < 0.04
+        await asyncio.sleep(1.2 * LEASE_SECONDS if outlasts_a_lease else chance.uniform(0, 0.2))
+        actor.signal(signal.SIGCONT)
+
+    async def step_the_clock(self, chance):
+        self.clock.value = chance.choice([0, 60, 120, -3600])
+        if "://" in self.store:
+            now = f"SELECT date_part(''epoch'', statement_timestamp()) + {self.clock.value}"
+            function = f"FUNCTION epoch() RETURNS float8 LANGUAGE sql STABLE AS '{now}'"
+            async with self._stepping:
+                await asyncio.to_thread(sql, self.store, f"CREATE OR REPLACE {function}")
+
+    # After each round
+
+    async def _settle(self):
+        """Every run that a service has accepted comes to an end, with no further help."""
+        deadline = time.monotonic() + SETTLE_SECONDS
+        query = "SELECT id, key FROM jobs WHERE status IN ('queued', 'running')"
+        while active := await self.journals.db.select(query):
+            if time.monotonic() > deadline:
+                return self.found.append(f"stranded runs: {active}")
+            await asyncio.sleep(0.05)
+
+    async def _check(self):
+        await self._check_service_runs()
+        listed = await asyncio.to_thread(self.sessions.list, user=self.user)
+        for info in self.chance.sample(listed, min(2, len(listed))):
+            await self._check_next_message(info.id)
+        await self._settle()
+
+        new = [Effect(*line.split()) for line in effects()]
+        Path("effects.log").write_text("")
+        self.effects += new
+        self.found += checks.of_effects(self.effects, self.keyed)
+        for session in {effect.session for effect in new} - {"doomed"}:
+            records = await self.journals.read(self.user, session)
+            own = [effect for effect in self.effects if effect.session == session]
+            self.found += [f"{fault} in {session}" for fault in checks.of_journal(records, own)]
+
+        begun = {task for request in self.provider.requests for task in _tasks_in(request)}
+        for id, task, session in self.accepted:
+            if task not in begun and (self.user, session) not in self.asked_to_cancel:
+                status, _ = await self._http(self.chance, "GET", f"runs/{id}")
+                if status == 404:
+                    self.found.append(f"an accepted run was erased unrun: {task}")
+        self.found += [f"an invalid request: {why}" for why in self.provider.refused]
+        self.counts.update(effect.kind for effect in new)
+        self.accepted.clear()
+        self.provider.requests.clear()
+
+    async def _check_service_runs(self):
+        """None is left interrupted, and each step of theirs is counted once."""
+        select, spent = self.journals.db.select, 0
+        jobs = await select('SELECT session, key FROM jobs WHERE "user" = ?', self.user)
+        for session, key in jobs:
+            if run := await run_with_key(self.journals, self.user, session, key):
+                spent += run.usage.input_tokens
+                if not run.end:
+                    self.found.append(f"a service's run was left interrupted: {key} in {session}")
+        days = await select('SELECT input_tokens FROM usage WHERE "user" = ?', self.user)
+        counted = sum(tokens for (tokens,) in days)
+        if counted < spent or (counted > spent and not self.loses_journals):
+            self.found.append(f"{counted} tokens are counted, and the journals have {spent}")
+
+    async def _check_next_message(self, session):
+        options = {"task": self._task(), "session": session, "user": self.user}
+        deadline = time.monotonic() + 4 * LEASE_SECONDS
+        while (answer := await self._library(self.chance, "message", **options)) != "done":
+            # A service may just have taken up a run that was left interrupted.
+            if not str(answer).startswith("SessionBusy") or time.monotonic() > deadline:
+                return self.found.append(f"the next message to {session} gave {answer}")
+
+    # Reaching the actors
+
+    def _task(self, chance=None):
+        pays = chance and chance.random() < 0.5
+        return f"task-{next(self.numbers)}" + ("-pay" if pays else "")
+
+    def _session(self, chance):
+        return chance.choice([*"abcdef", "doomed" if self.loses_journals else "g"])
+
+    def _any(self, chance, role):
+        return chance.choice([actor for actor in self.actors if actor.role == role])
+
+    async def _library(self, chance, name, **arguments):
+        return self._heard(await self._any(chance, "library").order(name, **arguments))
+
+    async def _command(self, *words):
+        actor = self._any(self.chance, "command line")
+        return self._heard(await actor.order("", words=[*words, "--user", self.user]))
+
+    def _heard(self, answer):
+        if str(answer).startswith(("unexpected", "StoreError", "Damaged", "ModelError")):
+            self.found.append(answer)
+        return answer
+
+    async def _http(self, chance, method, path, body=None, headers=()):
+        port = self._any(chance, "service").listener.getsockname()[1]
+        headers = {"Authorization": f"Bearer {self.key}", **dict(headers)}
+        url = f"http://127.0.0.1:{port}/v1/{path}"
+        with suppress(aiohttp.ClientError):  # the service was killed
+            async with self.http.request(method, url, json=body, headers=headers) as response:
+                answer = await response.json(content_type=None)
+                if response.status >= 500:
+                    self.found.append(f"HTTP {response.status} for {method} {path}: {answer}")
+                return response.status, answer
+        return None, None
+
+
+def _tasks_in(request):
+    return re.findall(r"task-\d+(?:-pay)?", request.last)

@@ -1,0 +1,31 @@
+"""The guarantees hold when everything acts on one store at once. See tests/simulation."""
+
+import pytest
+from simulation.world import FAULTS, OPERATIONS, simulating
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, file):
+    """A database of its own, since its clock is changed."""
+    return file if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.mark.parametrize("faults", [100, pytest.param(10_000, marks=pytest.mark.soak)])
+async def test_every_guarantee_holds_under_faults(provider, store, faults):
+    async with simulating(provider, store, seed=faults) as world:
+        while sum(world.counts[name] for name in FAULTS) < faults:
+            await world.round()
+            assert world.found == [], f"in round {world.rounds}"
+    print(dict(world.counts))
+    assert all(world.counts[name] for name in (*OPERATIONS, *FAULTS, "send", "pay"))
+
+
+@pytest.mark.parametrize(
+    ("fix", "fault"),
+    [("key with lease", "one key, two runs"), ("uninterrupted", "a cancelled task left its run")],
+)
+async def test_it_finds_a_fault_again_when_its_fix_is_taken_out(provider, file, fix, fault):
+    async with simulating(provider, file, seed=1, sabotage=fix) as world:
+        while not any(found.startswith(fault) for found in world.found):
+            assert world.rounds < 60, "The fault was not found."
+            await world.round(faults=0)
