@@ -15,7 +15,7 @@ async def test_every_guarantee_holds_under_faults(provider, store, faults):
     async with simulating(provider, store, seed=faults) as world:
         while sum(world.counts[name] for name in FAULTS) < faults:
             await world.round()
-            assert world.found == [], f"in round {world.rounds}"
+            assert not world.found, f"In round {world.rounds}: {world.found}"
     print(dict(world.counts))
     assert all(world.counts[name] for name in (*OPERATIONS, *FAULTS, "send", "pay"))
 

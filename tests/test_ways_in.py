@@ -13,6 +13,7 @@ from support.shop import effects, note
 
 from plainloop import Agent, SessionBusy, tool
 from plainloop.runtime import runs
+from plainloop.runtime.active import Caller
 from plainloop.stores import base
 
 APPROVE_AND_DIE = """
@@ -146,3 +147,23 @@ async def test_a_cancel_needs_no_service_to_reach_the_run_of_a_dead_worker(agent
     await jobs.claim(user.service.worker.holder, ["shop"], 1)  # which has stopped
     assert await agent.cancel("s", user="ana")
     assert [job.status for job in await jobs.of_session("ana", "s")] == ["cancelled"]
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+async def test_a_worker_that_wakes_after_its_run_was_cancelled_does_not_begin_it(
+    provider, agent, any_store, deleted
+):
+    async with serving({"shop": agent}, any_store, workers=0) as user:
+        await user().submit(session="s")
+    service = user.service
+    ((job, message, _),) = await service.runs.jobs.claim(service.worker.holder, ["shop"], 1)
+    assert await agent.cancel("s", user="ana")
+    if deleted:
+        await asyncio.to_thread(agent.sessions.delete, "s", user="ana")
+
+    provider.script(otherwise="Too late.")
+    runner = service.runs.runners["shop"]
+    options = runs.RunOptions(runner, service.store, Caller(None), user="ana", queued=True)
+    with pytest.raises(SessionBusy):
+        await runs.take_up_run(options, message, "s", job.key, job.reopen)
+    assert provider.requests == [] and agent.sessions.list(user="ana") == []

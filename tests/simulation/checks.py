@@ -18,7 +18,8 @@ def of_effects(effects, keyed):
     runs = Counter(task for task, _ in {(e.task, e.key.partition("-")[0]) for e in effects})
     for task, count in runs.items():
         if count > 1:
-            yield f"{'one key, two runs' if task in keyed else 'one message, two runs'}: {task}"
+            fault = "one key, two runs" if task in keyed else "one message, two runs"
+            yield f"{fault}: {[effect for effect in effects if effect.task == task]}"
     if any(effect.agent != "shop" for effect in unsafe if effect.kind == "pay"):
         yield "another agent carried a decision out"
 

@@ -118,9 +118,9 @@ class World:
     async def submit(self, chance):
         body = {"agent": "shop", "input": self._task(chance), "session": self._session(chance)}
         once = {"Idempotency-Key": body["input"]}
-        tries = [
-            self._http(chance, "POST", "runs", body, once) for _ in range(chance.randint(1, 2))
-        ]
+        # A key is erased with its session, and a repeat after that is rightly a new run.
+        count = 1 if body["session"] == "doomed" else chance.randint(1, 2)
+        tries = [self._http(chance, "POST", "runs", body, once) for _ in range(count)]
         ids = {answer["id"] for status, answer in await asyncio.gather(*tries) if status == 202}
         self.accepted += [(id, body["input"], body["session"]) for id in ids]
 

@@ -17,7 +17,7 @@ from plainloop.core.results import replacing
 from plainloop.core.state import Run
 from plainloop.core.text import Json
 from plainloop.core.values import Limits, Result, check_limits
-from plainloop.errors import ModelError, UsageError
+from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.runtime import inbox, surprises
 from plainloop.runtime.active import Caller
 from plainloop.runtime.cancelling import cancel_if_unspent, record_cancel, until_cancelled
@@ -117,6 +117,10 @@ async def take_up_run(
     async with hold(options.store, options.user, session, create=bool(message)) as journal:
         run = await _with_key(journal, key)
         if not run:
+            # A worker that was paused may wake after its run has been cancelled, or deleted.
+            select, user = options.store.db.select, options.user or ""
+            if key != await accepted.active_key(select, user, session):
+                raise SessionBusy("This run is no longer in the queue.")
             return await _begin(options, journal, message | _limits_and_flags(options, None), key)
         await record_cancel(journal)
         if run is journal.state.run and (run.is_unfinished or run.end_seq == reopen):
