@@ -11,6 +11,7 @@ from support.services import eventually, serving
 from support.shop import effects, note, refund
 
 from plainloop import Agent, SessionBusy
+from plainloop.core.records import Record
 from plainloop.stores import base
 from plainloop.testing import ScriptedModel, call
 
@@ -118,3 +119,32 @@ async def test_a_silent_holder_is_replaced_after_a_step_back(any_store, step_clo
     await agent._store.acquire("", "s", create=True)  # with no heartbeat
     step_clock(-3600)
     assert (await agent.run("Go", session="s")).output == "Mine."
+
+
+async def test_a_step_of_the_clock_lets_no_run_into_the_queue_of_a_busy_session(
+    any_store, step_clock
+):
+    async def wait():
+        note("waiting")
+        await may_finish.wait()
+
+    may_finish = asyncio.Event()
+    agent = Agent(ScriptedModel(call("wait"), "Done."), tools=[wait], store=any_store)
+    async with serving({"shop": agent}, any_store) as user:
+        ana = user()
+        running = asyncio.create_task(agent.run("Go", session="s", user="ana"))
+        await eventually(effects)
+        step_clock(60)
+        refusal = await ana.post("/v1/runs", agent="shop", input="Me too", session="s")
+        may_finish.set()
+        assert (refusal.status, (await running).output) == (409, "Done.")
+
+
+async def test_a_silent_holder_can_write_nothing_once_a_run_is_queued(any_store, step_clock):
+    agent = Agent(ScriptedModel(), store=any_store)
+    lease = await agent._store.acquire("ana", "s", create=True)  # with no heartbeat
+    step_clock(60)
+    async with serving({"shop": agent}, any_store, workers=0) as user:
+        await user().submit(session="s")
+    with pytest.raises(SessionBusy):
+        await agent._store.append(lease, [Record(1, "start", 0, {})], sync=False)

@@ -12,11 +12,16 @@ def store(request, file):
 
 @pytest.mark.parametrize("faults", [100, pytest.param(10_000, marks=pytest.mark.soak)])
 async def test_every_guarantee_holds_under_faults(provider, store, faults):
+    found = []
     async with simulating(provider, store, seed=faults) as world:
         while sum(world.counts[name] for name in FAULTS) < faults:
             await world.round()
-            assert not world.found, f"In round {world.rounds}: {world.found}"
+            if world.found or world.rounds % 50 == 0:  # a soak goes on, to find them all
+                print(f"Round {world.rounds}: {world.found}", flush=True)
+            found += world.found
+            world.found.clear()
     print(dict(world.counts))
+    assert found == []
     assert all(world.counts[name] for name in (*OPERATIONS, *FAULTS, "send", "pay"))
 
 

@@ -8,6 +8,7 @@ from support.shop import note
 
 from plainloop import Agent, Context, Limits, Model, tool
 
+CONTEXT = 2500
 SECRET = "sk-simulation-secret"
 
 
@@ -30,7 +31,7 @@ def make(name="shop"):
         instructions=f"Version {version % 3}. " * 100,
         tools=tools,
         store=os.environ["STORE"],
-        limits=Limits(context=2500),
+        limits=Limits(context=CONTEXT),
         compaction="window",
         name=name,
     )

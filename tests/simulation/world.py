@@ -21,6 +21,7 @@ from plainloop.server import Keys
 from plainloop.stores import open_store
 from simulation import checks
 from simulation.actors import LEASE_SECONDS, Actor, processes
+from simulation.agent import CONTEXT
 
 ROLES = "library", "library", "library", "command line", "service", "service"
 ROUND_SECONDS = 1.0  # over which a round's operations and faults begin
@@ -248,16 +249,18 @@ class World:
 
     async def _check_service_runs(self):
         """None is left interrupted, and each step of theirs is counted once."""
-        select, spent = self.journals.db.select, 0
+        select, spent, unrecorded = self.journals.db.select, 0, 0
         jobs = await select('SELECT session, key FROM jobs WHERE "user" = ?', self.user)
         for session, key in jobs:
             if run := await run_with_key(self.journals, self.user, session, key):
                 spent += run.usage.input_tokens
+                if any(record.data.get("status") == "cancelled" for record in run.records):
+                    unrecorded += CONTEXT  # a request that is cut off is charged too
                 if not run.end:
                     self.found.append(f"a service's run was left interrupted: {key} in {session}")
         days = await select('SELECT input_tokens FROM usage WHERE "user" = ?', self.user)
         counted = sum(tokens for (tokens,) in days)
-        if counted < spent or (counted > spent and not self.loses_journals):
+        if counted < spent or (counted > spent + unrecorded and not self.loses_journals):
             self.found.append(f"{counted} tokens are counted, and the journals have {spent}")
 
     async def _check_next_message(self, session):

@@ -80,7 +80,7 @@ class Jobs:
             await sql(query, job.id, dumps(message))
             return job
 
-        return await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
+        return await accepted.queueing(self._store, job.user, work)
 
     async def known(self, user: str, request: tuple[str | None, str | None]) -> Job | None:
         return await self._known(self._db.select, user, request)
@@ -127,7 +127,7 @@ class Jobs:
                   updated = epoch() WHERE id = ?"""
             await sql(query, end, await self._place_for(sql, job), job.id)
 
-        await self._db.transact(work, sync=True, lock=accepted.lock_of(job.user))
+        await accepted.queueing(self._store, job.user, work)
 
     async def _place_for(self, sql: Query, job: Job) -> int:
         """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""

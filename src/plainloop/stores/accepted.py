@@ -4,13 +4,18 @@ A session is busy while its lease is held, and also while one of its jobs is que
 The queue itself is in service/jobs.py.
 """
 
-from typing import NamedTuple
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from plainloop.core.text import Json
 from plainloop.stores import spending
 from plainloop.stores.base import Lease, Query
-from plainloop.stores.holders import has_lapsed, is_active
-from plainloop.stores.store import HELD, Store, add_session, busy
+from plainloop.stores.holders import has_lapsed
+from plainloop.stores.store import HELD, Overdue, Store, add_session, busy, refuse_if_held
+
+T = TypeVar("T")
 
 RETRY_SECONDS = 1.0  # the longest that a queued job is put off
 
@@ -63,13 +68,26 @@ async def make_way(store: Store, sql: Query, user: str, session: str, key: str) 
     Nobody can take the session's lease until the transaction ends.
     """
     await add_session(sql, user, session, None)  # so that there is a row to lock
-    query = 'SELECT holder, expires - epoch() FROM sessions WHERE "user" = ? AND name = ?'
+    query = """SELECT id, holder, expires, expires - epoch() FROM sessions
+        WHERE "user" = ? AND name = ?"""
     leases = await sql(query + store.db.locked, user, session)
     active = await active_key(sql, user, session)
     if active == key:
         return
-    if active or any(is_active(*lease) for lease in leases):
+    if active:
         raise busy(session)
+    for id, holder, expires, seconds_left in leases:
+        refuse_if_held(session, holder, expires, seconds_left)
+        if holder:  # it has lapsed, and should it wake, its steps would be counted as the job's
+            await sql("UPDATE sessions SET lease = lease + 1, holder = NULL WHERE id = ?", id)
+
+
+async def queueing(store: Store, user: str, work: Callable[[Query], Awaitable[T]]) -> T:
+    """A transaction that calls `make_way`. It waits to learn whether a late holder is alive."""
+    while True:
+        with suppress(Overdue):
+            return await store.db.transact(work, sync=True, lock=lock_of(user))
+        await asyncio.sleep(0.1)
 
 
 async def find(
@@ -108,7 +126,7 @@ async def post_decisions(
         await sql(query, RETRY_SECONDS, job.id)
         return True
 
-    return await store.db.transact(work, sync=True)
+    return await queueing(store, user, work)
 
 
 async def take_over(

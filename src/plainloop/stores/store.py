@@ -90,10 +90,8 @@ class Store(ABC):
         if not rows:
             raise no_session(session)
         row_id, number, other, expires, left = rows[0]
-        if other != holder and is_active(other, left):
-            raise busy(session)
-        if other != holder and not has_lapsed(other, expires, left):
-            raise Overdue(session)
+        if other != holder:
+            refuse_if_held(session, other, expires, left)
         query = "UPDATE sessions SET lease = ?, holder = ?, expires = epoch() + ? WHERE id = ?"
         await sql(query, number + 1, holder, base.LEASE_SECONDS, row_id)
         return Lease(row_id, number + 1, holder)
@@ -253,6 +251,13 @@ async def add_session(sql: Query, user: str, session: str, holder: str | None) -
         ON CONFLICT DO NOTHING RETURNING id"""
     rows = await sql(query, user, session, holder, base.LEASE_SECONDS)
     return int(rows[0][0]) if rows else None
+
+
+def refuse_if_held(session: str, holder: str | None, expires: float, seconds_left: float) -> None:
+    if is_active(holder, seconds_left):
+        raise busy(session)
+    if not has_lapsed(holder, expires, seconds_left):
+        raise Overdue(session)
 
 
 async def last_used(sql: Query, lease: Lease) -> float:
