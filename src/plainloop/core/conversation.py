@@ -76,6 +76,7 @@ class CallState:
     step: StepData | None = None  # its record, if it is a flow's step
     subcalls: list["CallState"] = field(default_factory=list)  # those that its code has made
     child: "Run | None" = field(default=None, repr=False)  # of the agent or flow that it runs
+    child_left_out: bool = False  # it was restored from a snapshot, which does not keep that
 
     @property
     def phase(self) -> Phase:

@@ -17,6 +17,8 @@ from plainloop.core.records import ReplyData
 from plainloop.core.state import State
 from plainloop.core.text import Json, call_text, dumps, is_chinese, parse_json, shorten, unfenced
 
+REQUEST_SHOWN = 300  # characters of the user's message, which is repeated after results
+
 # Renderer 1's words for results, kept so that the requests it made can be rebuilt.
 _RESULT_1 = "Result of {name}: {text}"
 _REMINDER_1 = (
@@ -190,7 +192,7 @@ def results(state: State, index: int, shown: list[Content]) -> Content:
         lines.append(line.format(call=made, name=call.name, text=text))
     after = after.format(
         name=call.name,
-        request=shorten(reply.request, 300),
+        request=shorten(reply.request, REQUEST_SHOWN),
         earlier=_earlier(state, index, [call.name for call in reply.calls]),
         final=final(state.setup["tools"]),
     )

@@ -10,11 +10,12 @@ from collections import Counter
 from dataclasses import astuple
 
 from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.json_steps import REQUEST_SHOWN
 from plainloop.core.nesting import step_values
 from plainloop.core.prompts import Prompts
 from plainloop.core.settings import Settings
 from plainloop.core.state import Shared, State
-from plainloop.core.text import Json
+from plainloop.core.text import Json, shorten
 from plainloop.core.visible import Size, Visible
 from plainloop.core.window import Windows
 
@@ -109,7 +110,8 @@ def _item(item: Item) -> Json | None:
     if isinstance(item, Content):
         return vars(item)
     if isinstance(item, Reply):
-        return vars(item) | {"calls": [_call(call) for call in item.calls]}
+        request = shorten(item.request, REQUEST_SHOWN)  # or every reply would repeat all of it
+        return vars(item) | {"request": request, "calls": [_call(call) for call in item.calls]}
     return None  # the results, which are in the calls of the reply before
 
 
@@ -128,4 +130,7 @@ def _restored_item(saved: Json | None, history: list[Item]) -> Item:
 def _call(call: CallState) -> Json:
     """As far as a finished call is ever shown to a model."""
     names = "id", "name", "proposed", "arguments", "provider_id", "through", "status", "excerpt"
-    return {name: getattr(call, name) for name in names} | {"result": vars(call.result)}
+    saved = {name: getattr(call, name) for name in names}
+    saved["result"] = vars(call.result)
+    saved["child_left_out"] = bool(call.child) or call.child_left_out
+    return saved

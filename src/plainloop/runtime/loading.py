@@ -30,19 +30,25 @@ T = TypeVar("T")
 
 async def load(store: Store, user: str | None, session: str) -> State:
     """A session that does not exist has a state with no runs."""
-    owner = user or ""
-    state = _restored(await store.snapshot(owner, session))
-    if state:
-        records = await store.read(owner, session, after=state.seq)
-        if records:
-            return await _applied(state, records, session)
-        # The snapshot has no Run. That of a finished run is only ever asked for its Result.
-        run = await last_run(store, user, session)
-        if run and run.end and run.end["status"] == "done" and run.end_seq <= state.seq:
-            state.runs.append(run)
-            state.run = run
+    with suppress(Damaged):  # only the whole journal can show that
+        if state := await _from_snapshot(store, user, session):
             return state
-    return await _applied(State(), await store.read(owner, session), session)
+    return await _applied(State(), await store.read(user or "", session), session)
+
+
+async def _from_snapshot(store: Store, user: str | None, session: str) -> State | None:
+    """A snapshot has no Run, so it is of no use where the run before it can still go on."""
+    state = _restored(await store.snapshot(user or "", session))
+    if not state:
+        return None
+    if records := await store.read(user or "", session, after=state.seq):
+        return await _applied(state, records, session) if records[0].type == "start" else None
+    run = await last_run(store, user, session)
+    if not (run and run.end and run.end["status"] == "done" and run.end_seq <= state.seq):
+        return None
+    state.runs.append(run)  # which is only ever asked for its Result
+    state.run = run
+    return state
 
 
 def _restored(text: str | None) -> State | None:
@@ -108,7 +114,7 @@ async def recall(journal: Journal) -> None:
 
 
 async def keep_snapshot(journal: Journal) -> None:
-    """Call it only where no record can follow but the next run's start."""
+    """It is of use only if the next record is a run's start."""
     state = journal.root
     is_due = state.run_count > 1 and state.seq - state.snapshot_seq >= SNAPSHOT_EVERY
     if is_due and snapshot.can_be_taken(state):

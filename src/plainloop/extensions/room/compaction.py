@@ -81,10 +81,8 @@ async def _by_policy(
     policy = active.agent.compaction
     if isinstance(policy, str):
         return (planner.window(), "") if policy == "window" else None
-    if any(tool._runner for tool in active.tools.values()):
-        await recall(
-            active.journal
-        )  # a snapshot lacks what children did, which the policy is shown
+    if _lacks_a_child(planner):
+        await recall(active.journal)
     try:
         cut = policy(_history(planner, action))
         if inspect.isawaitable(cut):
@@ -96,6 +94,13 @@ async def _by_policy(
         await active.journal.warn("policy", f"The compaction policy failed ({cause}).")
         return None
     return planner.cut(cut.drop, cut.stub), cut.summary
+
+
+def _lacks_a_child(planner: Planner) -> bool:
+    """A policy is shown what children did."""
+    items = (planner.state.history[index] for index in planner.rounds)
+    replies = (item for item in items if isinstance(item, Reply))
+    return any(call.child_left_out for reply in replies for call in reply.calls)
 
 
 def _history(planner: Planner, action: Compact) -> History:
