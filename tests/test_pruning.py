@@ -45,6 +45,7 @@ def test_only_sessions_that_finished_long_ago_are_erased(any_store, cli):
     its_id = "SELECT id FROM sessions WHERE name = 'interrupted'"
     block_on(store.db.change(f"DELETE FROM events WHERE type = 'end' AND session = ({its_id})"))
     block_on(store.db.change(f"UPDATE events SET time = time - {10 * DAY}"))
+    block_on(store.db.change(f"UPDATE jobs SET updated = updated - {10 * DAY}"))
     agent(any_store).run_sync("Again", session="used-again")
 
     def prune(*flags):
@@ -58,6 +59,21 @@ def test_only_sessions_that_finished_long_ago_are_erased(any_store, cli):
     assert "old" in names(any_store)
     assert "Erased 1 session." in prune(9)
     assert names(any_store) == ["interrupted", "queued", "used-again", "waiting"]
+
+
+async def test_a_run_that_never_began_is_pruned_by_its_own_age(any_store):
+    store = open_store(any_store)
+    await agent(any_store).run("Go", session="tried-today")
+    await queue(store, "never-began")
+    await store.db.change(f"UPDATE events SET time = time - {10 * DAY}")
+    await store.db.change(f"UPDATE jobs SET updated = updated - {10 * DAY}")
+    listed_before = await pruning.finished_before(store, None, time.time() - DAY)
+    await queue(store, "tried-today")
+    await store.db.change("UPDATE jobs SET status = 'failed'")
+
+    assert len(listed_before) == 1 and await pruning.prune(store, listed_before) == 0
+    assert await pruning.prune(store, await pruning.finished_before(store, None, time.time() - DAY))
+    assert await store.db.select("SELECT job FROM job_messages") == [("job-tried-today",)]
 
 
 async def test_a_session_that_is_used_after_the_count_is_kept(any_store, monkeypatch):

@@ -40,7 +40,7 @@ def prune(*, older_than: float, dry_run: Flag = False, place: Place = Place()) -
     """Erase for good the finished sessions that have not been used for some days.
 
     Args:
-        older_than: Days since a session's last record.
+        older_than: Days since a session was last used.
         dry_run: Only say how many there are.
     """
     if not 0 <= older_than < math.inf:

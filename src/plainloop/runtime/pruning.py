@@ -12,18 +12,26 @@ _AT_A_TIME = 200  # they share their commits, and so their waits for the disk
 
 
 async def finished_before(store: Store, user: str | None, time: float) -> list[Row]:
-    rows = await store.rows(user)
-    queued = await _queued(store)
+    """A run that the service never began is in no journal, and counts all the same."""
+    in_queue = await _as_the_queue_has_them(store, user)
+    sessions = {(row.user, row.session): row for row in await store.rows(user)}
+    for queued in in_queue:
+        name = queued.user, queued.session
+        row = sessions.get(name, queued)
+        status = row.status if queued.status in _FINISHED else queued.status
+        sessions[name] = row._replace(status=status, updated=max(row.updated, queued.updated))
+    return [row for row in sessions.values() if row.status in _FINISHED and row.updated < time]
+
+
+async def _as_the_queue_has_them(store: Store, user: str | None) -> list[Row]:
+    query = """
+        SELECT "user", session, max(updated),
+          count(*) FILTER (WHERE status = 'queued' OR status = 'running')
+        FROM jobs WHERE "user" = coalesce(?, "user") GROUP BY "user", session"""
     return [
-        row
-        for row in rows
-        if row.status in _FINISHED and row.updated < time and (row.user, row.session) not in queued
+        Row(owner, session, "running" if active else "done", updated, None, "")
+        for owner, session, updated, active in await store.db.select(query, user)
     ]
-
-
-async def _queued(store: Store) -> set[tuple[str, str]]:
-    query = """SELECT "user", session FROM jobs WHERE status IN ('queued', 'running')"""
-    return {(user, session) for user, session in await store.db.select(query)}
 
 
 async def prune(store: Store, rows: list[Row]) -> int:

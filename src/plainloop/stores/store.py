@@ -261,9 +261,13 @@ def refuse_if_held(session: str, holder: str | None, expires: float, seconds_lef
 
 
 async def last_used(sql: Query, lease: Lease) -> float:
-    query = "SELECT time FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
-    rows = await sql(query, lease.session)
-    return float(rows[0][0]) if rows else 0
+    """When its journal or any of its jobs last changed."""
+    query = """
+        SELECT (SELECT time FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1),
+          (SELECT max(updated) FROM jobs
+           WHERE ("user", session) = (SELECT "user", name FROM sessions WHERE id = ?))"""
+    ((recorded, queued),) = await sql(query, lease.session, lease.session)
+    return float(max(recorded or 0, queued or 0))
 
 
 def _record(session: str, seq: int, kind: str, time: float, text: str) -> Record:
