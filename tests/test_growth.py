@@ -96,11 +96,10 @@ async def test_a_policy_is_shown_what_children_did_before_the_snapshot(
 
     provider.script(use("clerk", task="Go"), otherwise="An answer. " * 100)
     tools = [Agent(provider.model()).as_tool("clerk", "Ask.")]
-    agent = Agent(
-        provider.model(), tools=tools, store=store, limits=Limits(context=2000), compaction=policy
-    )
-    for _ in range(8):
-        await agent.run("Go", session="s")
+    options = {"store": store, "limits": Limits(context=2000), "compaction": policy}
+    await Agent(provider.model(), tools=tools, **options).run("Go", session="s")
+    for _ in range(7):  # by now it has no such tool
+        await Agent(provider.model(), **options).run("Go", session="s")
     assert seen == [1]
 
 
@@ -155,6 +154,30 @@ async def test_a_run_that_stopped_is_resumed_after_a_snapshot(provider, store, m
     assert await agent.resume("s") == done
     assert (await agent.run("Go", session="s", limits=Limits(steps=1))).status == "stopped"
     assert (await agent.resume("s", limits=Limits())).output == "Done"
+
+
+async def test_a_snapshot_for_a_message_that_never_began_does_no_harm(provider, store, monkeypatch):
+    agent = agent_of(provider, store)
+    await agent.run("Hello", session="s")
+    assert (await agent.run("Find", session="s", limits=Limits(steps=1))).status == "stopped"
+    monkeypatch.setattr(loading, "SNAPSHOT_EVERY", 1)
+    with pytest.raises(UsageError):
+        await agent.run("Hello", session="s", limits=Limits(steps=10**4100))
+    assert sql(store, "SELECT count(*) FROM snapshots") == [(1,)]
+
+    monkeypatch.setattr(loading, "SNAPSHOT_EVERY", 1000)
+    await agent.resume("s", limits=Limits(steps=5))
+    await assert_read_alike(open_store(store), "s")
+    assert (await agent.run("Hello", session="s")).status == "done"
+
+
+async def test_a_snapshot_holds_a_long_message_once(provider, store):
+    provider.script("Hi.", *(use("add", a=n, b=1) for n in range(10)), "Done.")
+    agent = Agent(provider.model(), tools=[add], store=store)
+    for message in ("Hello", "Word " * 8000):
+        await agent.run(message, session="s")
+    ((size,),) = sql(store, "SELECT length(data) FROM snapshots")
+    assert 40_000 < size < 60_000
 
 
 async def test_approvals_that_are_over_are_not_looked_at_again(provider, store, rows_read):
@@ -231,6 +254,32 @@ async def test_the_service_lists_and_deletes_around_a_damaged_session(provider, 
         for path, count in (("approvals", 1), ("sessions", 2), ("runs", 2)):
             assert len((await ana.get(f"/v1/{path}"))["data"]) == count
         assert (await ana.ask("DELETE", "/v1/sessions/bad")).status == 204
+
+
+async def test_a_run_that_is_sent_to_a_damaged_session_does_not_stay_in_the_queue(provider, store):
+    async with serving({"shop": agent_of(provider, store)}, store) as user:
+        ana = user()
+        await ana.run(session="bad")
+        sql(store, "UPDATE events SET data = '{' WHERE type = 'reply'")
+        assert "'bad' is damaged" in (await ana.run(session="bad"))["detail"]
+        assert (await ana.ask("GET", "/v1/sessions/bad")).status == 409
+
+        user.service.worker.taking = False
+        queued = await ana.submit(session="bad")
+        assert (await ana.post(f"/v1/runs/{queued}/cancel")).status == 200
+        assert (await ana.ask("DELETE", "/v1/sessions/bad")).status == 204
+
+
+async def test_a_damaged_reply_keeps_no_other_run_from_being_rescued(provider, store):
+    async with serving({"shop": agent_of(provider, store)}, store) as user:
+        ana = user()
+        runs = [await ana.run(session=name) for name in ("bad", "good")]
+        bad = "(SELECT id FROM sessions WHERE name = 'bad')"
+        sql(store, f"UPDATE events SET data = '{{' WHERE type = 'reply' AND session = {bad}")
+        sql(store, "DELETE FROM events WHERE type = 'end'")
+        sql(store, "UPDATE jobs SET status = 'running', holder = NULL, counted = 0, expires = 0")
+        assert (await ana.ended(runs[1]["id"], 10))["status"] == "done"
+        assert (await ana.ask("GET", "/v1/usage")).status == 200
 
 
 async def test_what_could_not_be_read_back_is_not_written(store):

@@ -167,7 +167,7 @@ class World:
             await self._library(chance, "cancel", session=session, user=self.user)
 
     async def abandon(self, chance):
-        task = self._task(chance)
+        task = self._task()  # with no payment, whose approval could rightly start it again
         options = {"task": task, "session": task, "user": self.user}
         status = await self._library(chance, "abandon", after=chance.uniform(0, 0.05), **options)
         if status in ("running", "interrupted"):

@@ -15,7 +15,7 @@ from plainloop.runtime.lease import hold
 from plainloop.runtime.loading import last_run
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.stores import accepted
-from plainloop.stores.base import no_session
+from plainloop.stores.base import Damaged, no_session
 from plainloop.stores.store import Store
 
 POLL_SECONDS = 0.25
@@ -181,7 +181,7 @@ async def _cancel_if_begun(
 ) -> bool:
     try:
         return await _cancel_begun(store, user, session, signature, key)
-    except UsageError:  # there is no journal yet
+    except (UsageError, Damaged):  # with no journal to write to, the job can still be withdrawn
         return False
 
 

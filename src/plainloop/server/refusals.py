@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from plainloop.core.text import Json, clean_text, shorten
 from plainloop.errors import NotPending, PlainloopError, SessionBusy, StoreError, UsageError
 from plainloop.service.errors import Conflict, Forbidden, NotFound, OverLimit
+from plainloop.stores.base import Damaged
 
 HANDLED = PlainloopError, HTTPException, RequestValidationError
 
@@ -46,6 +47,8 @@ async def refusal(request: Request, error: Exception) -> JSONResponse:
         status, message = 422, "; ".join(shorten(fault, 200) for fault in faults) + "."
     elif isinstance(error, OverLimit):
         headers = {"Retry-After": str(error.retry_after)}
+    elif isinstance(error, Damaged):  # so trying again is no use
+        status = 409
     elif isinstance(error, StoreError):  # where the store is, is not the caller's business
         logging.getLogger("plainloop.service").error(message)
         message, headers = "The store cannot be reached. Try again.", {"Retry-After": "5"}

@@ -20,6 +20,7 @@ from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
 from plainloop.stores import spending
 from plainloop.stores.accepted import RETRY_SECONDS
+from plainloop.stores.base import Damaged
 from plainloop.stores.holders import new_holder, retire
 
 log = logging.getLogger("plainloop.service")
@@ -143,6 +144,8 @@ class Worker:
             return result.status, None, 0
         except ModelError:
             return "failed", None, 0
+        except Damaged as error:  # which no further try would mend
+            return "failed", str(error), 0
         except (SessionBusy, StoreError):
             return "queued", None, RETRY_SECONDS
         except asyncio.CancelledError:

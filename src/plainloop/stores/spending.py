@@ -43,10 +43,19 @@ async def count(db: Database, sql: Query, job: str) -> None:
     await sql("UPDATE jobs SET counted = ? WHERE id = ?", steps[-1][0], job)
     days: dict[int, list[Usage]] = defaultdict(list)
     for _, time, data in steps:
-        if usage := json.loads(data).get("usage"):  # a summary that was written by rule has none
-            days[int(time // DAY)].append(Usage(**usage))
+        if usage := _usage_in(data):
+            days[int(time // DAY)].append(usage)
     for day, spent in days.items():
         await add(sql, user, day, spent)
+
+
+def _usage_in(record: str) -> Usage | None:
+    """A summary that was written by rule has none. A damaged record must not stop the queue."""
+    try:
+        usage = json.loads(record).get("usage")
+        return Usage(**usage) if usage else None
+    except (ValueError, TypeError, AttributeError):
+        return None
 
 
 async def catch_up(db: Database, user: str | None = None, *, quotas_only: bool = False) -> None:
