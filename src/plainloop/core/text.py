@@ -16,7 +16,8 @@ MAX_DEPTH = 100
 IMAGE_TOKENS = 1500
 _MAX_BITS = 13_300  # Python reads no number of more than 4,300 digits
 _LEAVES = {int, float, bool, type(None)}
-_FENCE = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
+# Its end begins or ends a line, which a fence inside a JSON string never does.
+_FENCE = re.compile(r"```[a-zA-Z]*\s*\n(.*?)(^[ \t]*```|```\r?$|\Z)", re.DOTALL | re.MULTILINE)
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 

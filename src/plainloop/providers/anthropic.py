@@ -75,17 +75,24 @@ class _Parser(Parser):
         self.pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self.usage: Json = {}
         self.ending: Json = {}
+        self.first_reason = ""
 
     def whole(self, body: Json) -> None:
-        self.blocks = dict(enumerate(body["content"]))
-        self.usage, self.ending, self.closed = body.get("usage") or {}, body, True
+        self._begin({**body, "content": list(body["content"])})
+        self.ending, self.closed = body, True
+
+    def _begin(self, message: Json) -> None:
+        """The first event of a stream is mostly empty, but can hold a whole reply."""
+        self.blocks = dict(enumerate(message.get("content") or []))
+        self.usage = message.get("usage") or {}
+        self.first_reason = message.get("stop_reason") or ""
         for block in self.blocks.values():
             self._tell(block)
 
     def feed(self, event: Json) -> None:
         match event.get("type"):
             case "message_start":
-                self.usage = event["message"].get("usage") or {}
+                self._begin(event["message"])
             case "content_block_start":
                 self.blocks[event["index"]] = event["content_block"]
                 self._tell(event["content_block"])
@@ -130,7 +137,7 @@ class _Parser(Parser):
             blocks.append(block)
         count = {name: value or 0 for name, value in self.usage.items()}.get
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
-        reason = self.ending.get("stop_reason") or ""
+        reason = self.ending.get("stop_reason") or self.first_reason
         explanation = (self.ending.get("stop_details") or {}).get("explanation")
         reply = new_reply(
             reason,

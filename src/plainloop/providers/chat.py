@@ -8,6 +8,7 @@ from plainloop.core.render import Message
 from plainloop.core.settings import Settings
 from plainloop.core.text import Json, dumps
 from plainloop.errors import ModelError
+from plainloop.providers import think_tags
 from plainloop.providers.chat_calls import StreamedCalls, UnclearCalls
 from plainloop.providers.failures import from_body
 from plainloop.providers.wire import (
@@ -69,7 +70,7 @@ def _user(text: str, images: list[Json]) -> Json:
 def _assistant(model: Settings, message: Message) -> Json:
     native = dict(message.native or {}) if model.send_reasoning else {}
     signatures = native.pop("signatures", {})
-    encoded: Json = {"role": "assistant", "content": message.text}
+    encoded: Json = {"role": "assistant", "content": native.pop("leading", "") + message.text}
     if thinking := native.pop("thinking", None):
         part = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
         text = [{"type": "text", "text": message.text}] if message.text else []
@@ -91,6 +92,7 @@ class _Parser(Parser):
     def __init__(self, listen: Listener) -> None:
         super().__init__(listen)
         self.pieces: dict[str, list[str]] = defaultdict(list)
+        self.sorter = think_tags.Sorter(listen)
         self.calls = StreamedCalls()
         self.details: list[Json] = []
         self.native: Json = {}
@@ -106,7 +108,7 @@ class _Parser(Parser):
         self.closed = True
 
     def feed(self, event: Json) -> None:
-        self.usage = event.get("usage") or self.usage  # repeated as totals, so never summed
+        self.usage = _usage_in(event) or self.usage  # repeated as totals, so never summed
         for choice in (event.get("choices") or [])[:1]:
             if choice.get("error"):
                 raise from_body(choice)
@@ -127,7 +129,7 @@ class _Parser(Parser):
                 self.listen("thought", inner.get("text", ""))
             if part.get("text"):
                 self.pieces["text"].append(part["text"])
-                self.listen("text", part["text"])
+                self.sorter.add(part["text"])
         if delta.get("refusal"):
             self.pieces["refusal"].append(delta["refusal"])
         if delta.get("extra_content"):
@@ -156,6 +158,7 @@ class _Parser(Parser):
             raise ModelError(f"the provider broke off its reply ({self.reason})")
         if not self.reason and not self.closed:
             return None
+        self.sorter.finish()
         try:
             calls = self.calls.finish()
         except UnclearCalls:
@@ -172,15 +175,26 @@ class _Parser(Parser):
         native = self.native | ({"reasoning_details": self.details} if self.details else reasoning)
         if signatures := {str(n): c.signature for n, c in enumerate(calls) if c.signature}:
             native["signatures"] = signatures
+        parts = think_tags.split(joined.get("text", ""))
+        if parts.leading:
+            native["leading"] = parts.leading
         return new_reply(
             self.reason,
             _usage(self.usage),
-            text=joined.get("text", ""),
-            thought=next(iter(reasoning.values()), ""),
+            text=parts.answer,
+            thought=next(iter(reasoning.values()), parts.thought),
             calls=[{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
             refusal=joined.get("refusal", ""),
             native=native,
         )
+
+
+def _usage_in(event: Json) -> Json | None:
+    """Groq can put it under its own name, and Moonshot in the choice."""
+    for place in (event, event.get("x_groq"), *(event.get("choices") or ())):
+        if place and place.get("usage"):
+            return dict(place["usage"])
+    return None
 
 
 def _usage(usage: Json) -> Json:

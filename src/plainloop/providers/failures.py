@@ -41,6 +41,7 @@ _WINDOW = (
     r"should be \[1, (\d{3,9})]",
     r"(?:context (?:length|window|size)|tokens allowed|limit)(?: is| of|:)? \(?(\d{3,9})",
 )
+_MESSAGE_FIELDS = "message", "detail", "msg", "status_msg"
 # An error inside a stream has no HTTP status of its own.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -80,6 +81,19 @@ def is_refusal(error: BaseException) -> bool:
     return error.kind == "overflow"
 
 
+def is_error(body: Any) -> bool:
+    """Of a body or an event that came with status 200."""
+    if isinstance(body, list) or body.get("error"):
+        return True
+    if "error" in (body.get("type"), body.get("object")):
+        return True
+    if body.keys() & {"type", "content", "output"} or body.get("choices") or body.get("usage"):
+        return False
+    if (body.get("base_resp") or {}).get("status_code"):  # MiniMax
+        return True
+    return body.get("code") not in (None, 0, "0", 200, "200") or "detail" in body
+
+
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelError:
     try:
         body = json.loads(text)
@@ -94,9 +108,10 @@ def from_response(status: int, headers: Mapping[str, str], text: str) -> ModelEr
 
 def from_body(body: Any, status: int | None = None) -> ModelError:
     body = body[0] if isinstance(body, list) and body else body  # Gemini
-    inner = (body.get("error") or body) if isinstance(body, dict) else body
+    inner = (body.get("error") or body.get("base_resp") or body) if isinstance(body, dict) else body
     fields: Json = inner if isinstance(inner, dict) else {"message": inner}
-    message = str(fields.get("message") or fields.get("detail") or inner or "no message")
+    said = (fields[name] for name in _MESSAGE_FIELDS if fields.get(name))
+    message = str(next(said, inner or "no message"))
     if isinstance(extra := fields.get("metadata"), dict) and extra.get("raw"):  # OpenRouter
         message += f": {extra['raw']}"
     everything = json.dumps(body)

@@ -13,7 +13,7 @@ from typing import Any
 from plainloop.connections import pool, proxy_for
 from plainloop.core.text import Json
 from plainloop.errors import ModelError
-from plainloop.providers.failures import from_body, from_response
+from plainloop.providers.failures import from_body, from_response, is_error
 from plainloop.providers.wire import Parser
 
 MAX_REPLY_BYTES = 128 * 2**20
@@ -134,16 +134,12 @@ def _feed(parser: Parser, events: Iterator[str]) -> None:
     for data in events:
         if data == "[DONE]":
             parser.closed = True
-        elif data:
+        elif data not in ("", "null"):
             parser.feed(_checked(json.loads(data)))
 
 
 def _checked(body: Any) -> Json:
-    if (
-        isinstance(body, list)
-        or body.get("error")
-        or "error" in (body.get("type"), body.get("object"))
-    ):
+    if is_error(body):
         raise from_body(body)
     return dict(body)
 
