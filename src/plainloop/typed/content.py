@@ -10,6 +10,7 @@ from typing import Any
 
 from plainloop.core.conversation import Content
 from plainloop.core.text import IMAGE_TOKENS, Json
+from plainloop.typed import tables
 
 MAX_TEXT = 10_000_000  # characters
 MAX_IMAGE = 20 * 2**20  # bytes
@@ -92,6 +93,10 @@ def _plain(value: Any, found: _Found) -> Any:
         return _plain({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, found)
     if hasattr(type(value), "_repr_png_") and (png := value._repr_png_()):  # Pillow, and others
         return _plain(png, found)
+    if tables.is_table(value):
+        _Found(characters=found.characters).count(tables.cells_in(value))
+        if (data := tables.data_of(value)) is not value:
+            return _plain(data, found)
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=str)

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 from plainloop.core.text import Json, dumps, parse_json, shorten
 from plainloop.errors import UsageError
 from plainloop.typed.context import Context
+from plainloop.typed.lenience import lenient, read_scalars
 from plainloop.typed.schema import tidy
 
 _CONTEXT = re.compile(r"""['"]?(Optional\[)?(\w+\.)*Context\b(\[.*)?]?( \| None)?['"]?""")
@@ -37,11 +38,12 @@ def underlying(function: Any) -> Any:
 
 
 def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str]) -> Parameters:
-    from pydantic import ConfigDict, Field, TypeAdapter, create_model
+    from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
     from pydantic.fields import FieldInfo
 
     fields: dict[str, Any] = {}
     names, context, declared, open_ended = {}, [], set(), False
+    none_by_default = set()
     fixed = getattr(function, "keywords", {})  # a partial's own arguments are not the model's
     for parameter in inspect.signature(function).parameters.values():
         open_ended |= parameter.kind is parameter.VAR_KEYWORD
@@ -65,6 +67,8 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
         names[key] = parameter.name
         if isinstance(default, FieldInfo) or default is ...:
             declared.add(key)
+        if default is None or (isinstance(default, FieldInfo) and default.default is None):
+            none_by_default.add(parameter.name)
 
     config = ConfigDict(extra="allow" if open_ended else "forbid")
     try:
@@ -78,7 +82,7 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
                 raise _unusable(name, names[key], error) from None
         raise
 
-    def validate(arguments: Json, by_name: bool | None = None) -> Json:
+    def keywords(arguments: Json, by_name: bool | None) -> Json:
         values = model.model_validate_json(dumps(arguments), by_name=by_name)
         given = {
             names[key]: getattr(values, key)
@@ -86,6 +90,16 @@ def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str
             if key in declared or names[key] in arguments
         }
         return {k: v for k, v in (values.model_extra or {}).items() if k not in fixed} | given
+
+    def validate(arguments: Json, by_name: bool | None = None) -> Json:
+        try:
+            return keywords(arguments, by_name)
+        except ValidationError:
+            # For `limit: int = None`, null is the default, although it is no int.
+            nulls = {key for key in none_by_default if arguments.get(key, "") is None}
+            if not nulls:
+                raise
+        return keywords({k: v for k, v in arguments.items() if k not in nulls}, by_name)
 
     return Parameters(
         tidy(schema), validate, tuple(context), functools.partial(validate, by_name=True)
@@ -106,11 +120,13 @@ def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
     if schema["type"] != "object":
         raise ValueError('its type must be "object"')
     schema = tidy(schema)
-    validator = checker(schema)
+    validator = lenient(checker)(schema)
 
     def validate(arguments: Json) -> Json:
-        if problems := [(error.path, error.message) for error in validator.iter_errors(arguments)]:
-            raise ValueError(_listed(problems))
+        if not validator.is_valid(arguments):
+            arguments = read_scalars(arguments, schema, schema)
+            if errors := list(validator.iter_errors(arguments)):
+                raise ValueError(_listed([(error.path, error.message) for error in errors]))
         return copy.deepcopy(arguments)  # a tool may change them, and the state holds these
 
     parameters = inspect.signature(function).parameters.values()

@@ -77,9 +77,9 @@ def unwrap(value: Any, schema: Any, root: Json) -> Any:
         return value
     if isinstance(value, dict) and all(map(_is_plain, value.values())):
         return dict(value)  # most calls, which so need no walk through the schema
-    options = list(_options(schema, root, set()))
+    options = list(options_of(schema, root, set()))
     if isinstance(value, str):
-        types = {name for option in options for name in _types(option)}
+        types = {name for option in options for name in types_of(option)}
         opening = value.lstrip()[:1]
         if "string" in types or {"{": "object", "[": "array"}.get(opening) not in types:
             return value
@@ -88,16 +88,17 @@ def unwrap(value: Any, schema: Any, root: Json) -> Any:
         except ValueError:
             return value
     if isinstance(value, list):
-        return [
-            unwrap(item, {"anyOf": [o["items"] for o in options if "items" in o]}, root)
-            for item in value
-        ]
+        return [unwrap(item, item_schema(options), root) for item in value]
+    return {name: unwrap(item, field_schema(options, name), root) for name, item in value.items()}
 
-    def field(name: str) -> Json:
-        found = (o.get("properties", {}).get(name, o.get("additionalProperties")) for o in options)
-        return {"anyOf": list(found)}
 
-    return {name: unwrap(item, field(name), root) for name, item in value.items()}
+def item_schema(options: list[Json]) -> Json:
+    return {"anyOf": [option["items"] for option in options if "items" in option]}
+
+
+def field_schema(options: list[Json], name: str) -> Json:
+    found = (o.get("properties", {}).get(name, o.get("additionalProperties")) for o in options)
+    return {"anyOf": list(found)}
 
 
 def _is_plain(value: Any) -> bool:
@@ -106,7 +107,7 @@ def _is_plain(value: Any) -> bool:
     return not isinstance(value, dict | list)
 
 
-def _options(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
+def options_of(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
     """Each alternative that a schema allows."""
     if not isinstance(schema, dict):
         return
@@ -115,7 +116,7 @@ def _options(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
         seen.add(reference)
         branches.append(_target(root, reference))
     for branch in branches:
-        yield from _options(branch, root, seen)
+        yield from options_of(branch, root, seen)
     if (
         "type" in schema
         or "properties" in schema
@@ -124,6 +125,6 @@ def _options(schema: Any, root: Json, seen: set[str]) -> Iterator[Json]:
         yield schema
 
 
-def _types(schema: Json) -> list[str]:
+def types_of(schema: Json) -> list[str]:
     named = schema.get("type", "object" if "properties" in schema else "string")
     return named if isinstance(named, list) else [named]
