@@ -38,15 +38,22 @@ async def _own(key: _Key, opening: AbstractAsyncContextManager[T]) -> AsyncGener
             _pools.pop(key, None)
 
 
-async def pool() -> "ClientSession":
-    return await for_this_loop("http", _http)
+async def pool(url: str | None = None) -> "ClientSession":
+    """The connections by which that address is reached: through its proxy, if it has one."""
+    proxy = proxy_for(url) if url else None
+    return await for_this_loop(f"http {proxy}", lambda: _http(proxy))
 
 
-def _http() -> "ClientSession":
+def _http(proxy: str | None) -> "ClientSession":
     import aiohttp
 
+    no_cookies = aiohttp.DummyCookieJar()
+    if proxy and proxy.lower().startswith("socks"):
+        from plainloop import socks
+
+        return aiohttp.ClientSession(connector=socks.connector(proxy), cookie_jar=no_cookies)
     connector = aiohttp.TCPConnector(limit=0)
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies, proxy=proxy)
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from plainloop.connections import pool, proxy_for
+from plainloop.connections import pool
 from plainloop.core.text import Json
 from plainloop.errors import ModelError
 from plainloop.providers.failures import from_body, from_response, is_error
@@ -39,12 +39,11 @@ async def exchange(
         log.debug("POST %s\n%s", redact(url), redact(body.decode()))
     status = None
     try:
-        async with (await pool()).post(
+        async with (await pool(url)).post(
             url,
             data=io.BytesIO(body) if len(body) > _AT_ONCE else body,
             headers=headers,
             timeout=_timeout(silence),
-            proxy=proxy_for(url),
             allow_redirects=False,
         ) as response:
             status, chunks = response.status, _Bounded(response.content.iter_any(), received)

@@ -3,7 +3,7 @@
 import os
 import re
 
-from plainloop.connections import pool, proxy_for
+from plainloop.connections import pool
 from plainloop.core.text import Json, shorten
 from plainloop.tool import tool
 
@@ -82,7 +82,7 @@ async def _find(city: str) -> Json:
 
 async def _get(host: str, path: str, **query: str | float) -> Json:
     url = (os.environ.get("PLAINLOOP_WEATHER_URL") or host).rstrip("/") + path
-    async with (await pool()).get(url, params=query, proxy=proxy_for(url)) as response:
+    async with (await pool(url)).get(url, params=query) as response:
         if response.status != 200:
             said = shorten(await response.text(), 200)
             raise OSError(f"The weather service answered {response.status}: {said}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from plainloop.connections import pool, proxy_for
+from plainloop.connections import pool
 from plainloop.core.text import dumps, shorten
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError, needs_extra
@@ -99,7 +99,7 @@ def _ddgs(query: str) -> list[dict[str, Any]]:
 async def _searxng(address: str, query: str) -> Any:
     url = address.rstrip("/").removesuffix("/search") + "/search"
     asked = {"q": query, "format": "json"}
-    async with (await pool()).get(url, params=asked, proxy=proxy_for(url)) as response:
+    async with (await pool(url)).get(url, params=asked) as response:
         if response.status != 200:
             hint = " Its settings must list json under search.formats." * (response.status == 403)
             raise Failure(f"SearXNG answered {response.status}.{hint}")
