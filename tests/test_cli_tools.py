@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -136,3 +137,11 @@ def test_a_call_that_is_approved_from_elsewhere_acts_in_the_first_folder(cli, se
 def test_serving_on_a_port_that_is_taken_is_a_failure(cli, served):
     done = cli("mcp", "--port", served.url.rpartition(":")[2])
     assert done.returncode == 1 and "in use" in done.stderr
+
+
+def test_a_server_that_is_left_out_gets_one_plain_line(cli):
+    odd = {"command": sys.executable, "args": [str(ROOT / "tests/support/odd_server.py")]}
+    Path("mcp.json").write_text(json.dumps({"servers": {"gone": {"command": "nope"}, "odd": odd}}))
+    done = cli("tools", "--mcp", "mcp.json")
+    line, _ = done.stderr.splitlines()  # the other counts the tools
+    assert line.startswith("plainloop: The MCP server gone") and "search" in done.stdout

@@ -263,6 +263,7 @@ CONFIG = '{"mcpServers": {\n"文件": {"command": "a", "args": ["b", 1]}}}\n'
     [
         CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
+        ('// A "list\r\n' + CONFIG.replace("1]}", "1, /* more */\n], // soon\n}")).encode(),
         CONFIG.replace("mcpServers", "servers").replace("command", "Command").encode(),
     ],
 )
@@ -276,7 +277,8 @@ def test_a_file_loads_as_editors_save_it(data):
     ("data", "cause"),
     [
         (CONFIG.encode("gbk"), "not UTF-8"),
-        (CONFIG.replace("1]", "1,]").encode(), "not JSON"),
+        (("/* One\n two */" + CONFIG.replace(", 1]", " 1]")).encode(), "not JSON.*line 3"),
+        (CONFIG.replace('"args"', '"envFile": "gone.env", "args"').encode(), "gone.env cannot be"),
         (b"[" * 100_000, "not JSON"),
         (b"[]", 'no "mcpServers"'),
         (CONFIG.replace('["b", 1]', '"b"').encode(), "must be a list"),
@@ -291,6 +293,31 @@ def test_a_bad_file_names_the_cause(data, cause):
     Path("mcp.json").write_bytes(data)
     with pytest.raises(UsageError, match=cause):
         MCP("mcp.json")
+
+
+def test_an_editor_s_variables_and_env_file_are_filled_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ana")
+    words = ["${workspaceFolder}${/}src", "${userHome}", "~/notes", "~ana", "a//b /* c */ ,]"]
+    entry = {"command": "~/bin/a", "args": words, "envFile": ".env", "env": {"B": "entry"}}
+    Path("project/.vscode").mkdir(parents=True)
+    Path("project/.env").write_text("A='from ${file}'\r\nB=file\r\n", "utf-8-sig")
+    Path("project/.vscode/mcp.json").write_text(json.dumps({"servers": {"a": entry}}))
+    (place,) = read_file("project/.vscode/mcp.json", trust=False)
+    filled = ["/home/ana/bin/a", f"{tmp_path}/project/src", "/home/ana", "/home/ana/notes"]
+    assert place.command == [*filled, *words[3:]]
+    assert place.env == {"A": "from ${file}", "B": "entry"}
+
+
+def test_a_server_that_fails_leaves_the_others_of_its_list():
+    servers = {"gone": {"command": "no-such-program"}, "odd": {"command": ODD[0], "args": ODD[1:]}}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    with MCP("mcp.json") as both, pytest.warns(UserWarning, match="gone.*no-such-program"):
+        assert ran(both, "search").status == "ok"
+
+
+def test_a_server_that_repeats_its_cursor_has_each_tool_once(odd):
+    with MCP(ODD, env={"REPEAT_CURSOR": "1"}) as repeating:
+        assert [tool.name for tool in repeating] == [tool.name for tool in odd]
 
 
 def test_a_default_also_stands_in_for_an_empty_variable(monkeypatch):

@@ -34,7 +34,8 @@ def answer(method, params):
         rest = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
         tools = [{"name": name, **rest} for name in (TOOLS[:3] if first else TOOLS[3:])]
         tools += json.loads(os.environ.get("MORE_TOOLS", "[]")) if first else []
-        return {"tools": tools} | ({"nextCursor": "2"} if first else {})
+        has_more = first or "REPEAT_CURSOR" in os.environ
+        return {"tools": tools} | ({"nextCursor": "2"} if has_more else {})
     return result(params["name"], params.get("arguments")) if method == "tools/call" else None
 
 

@@ -12,7 +12,13 @@ from plainloop.core.text import redacted, shorten
 from plainloop.errors import UsageError, not_text
 
 _MAX_FILE = 2**22  # bytes
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|/)(?::-([^}]*))?}")
+_EDITORS_FOLDERS = ".vscode", ".cursor", ".roo", ".gemini"
+
+# Strings are matched too, so that nothing inside one is taken for a comment or a last comma.
+_STRING = r"""(?P<string>"(?:\\.|[^"\\])*+"?)"""
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[]}}])", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -44,61 +50,105 @@ class Place:
 def read_file(path: str | os.PathLike[str], *, trust: bool) -> list[Place]:
     try:
         with Path(path).expanduser().open("rb") as file:
-            config = json.loads(file.read(_MAX_FILE))
+            config = _parse(file.read(_MAX_FILE))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise not_text(path) from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not JSON, which has no comments or last commas: {error}."
-        ) from None
+        raise UsageError(f"{path} is not JSON: {error}.") from None
     lists = _lowered(config)
     if not isinstance(servers := lists.get("mcpservers", lists.get("servers")), dict):
         raise UsageError(f'{path} has no "mcpServers" object.')
-    places = []
+    places, variables = [], _variables(path)
     for name, entry in servers.items():
         try:
             given = _lowered(entry)
             if any(isinstance(given.get(key), str) for key in ("disabled", "enabled")):
                 raise ValueError('"disabled" and "enabled" are true or false, with no quotes')
             if given.get("disabled") is not True and given.get("enabled") is not False:
-                places.append(_place(name, given, trust))
+                places.append(_place(name, given, trust, variables))
         except ValueError as error:
             raise UsageError(f"{path}, server {shorten(name, 60)}: {error}.") from None
     return places
+
+
+def _parse(data: bytes) -> Any:
+    """Editors allow comments and last commas. Spaces take their place, so errors keep theirs."""
+
+    def blanked(match: re.Match[str]) -> str:
+        return match["string"] or re.sub(".", " ", match[0])
+
+    text = data.decode(json.detect_encoding(data))
+    return json.loads(_LAST_COMMA.sub(blanked, _COMMENT.sub(blanked, text)))
+
+
+def _variables(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The environment, and what an editor adds to it."""
+    folder = Path(os.path.abspath(os.path.expanduser(path))).parent
+    project = folder.parent if folder.name in _EDITORS_FOLDERS else folder
+    return {
+        "workspaceFolder": str(project),
+        "workspaceFolderBasename": project.name,
+        "userHome": os.path.expanduser("~"),
+        "pathSeparator": os.sep,
+        "/": os.sep,
+        **os.environ,
+    }
 
 
 def _lowered(value: Any) -> dict[str, Any]:
     return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
-def _place(name: str, given: dict[str, Any], trust: bool) -> Place:
-    url = _text(given.get("url") or given.get("serverurl") or given.get("httpurl") or "")
+def _place(name: str, given: dict[str, Any], trust: bool, variables: dict[str, str]) -> Place:
+    def text(value: Any) -> str:
+        return _filled(value, variables)
+
+    url = text(given.get("url") or given.get("serverurl") or given.get("httpurl") or "")
     command, arguments = given.get("command"), given.get("args") or []
     if not (command or url.lower().startswith(("http://", "https://"))):
         raise ValueError('it needs a "command", or a "url" that begins with http')
     tables = [given.get(key) or {} for key in ("env", "headers")]
     if not isinstance(arguments, list) or not all(isinstance(table, dict) for table in tables):
         raise ValueError('"args" must be a list, and "env" and "headers" objects')
-    env, headers = ({key: _text(value) for key, value in table.items()} for table in tables)
+    env, headers = ({key: text(value) for key, value in table.items()} for table in tables)
+    if env_file := given.get("envfile"):
+        env = _read_env(Path(variables["workspaceFolder"], _from_home(text(env_file)))) | env
     return Place(
         name,
-        [_text(word) for word in (command, *arguments)] if command else [],
+        [_from_home(text(word)) for word in (command, *arguments)] if command else [],
         "" if command else url,
         env,
         headers,
-        _text(given.get("cwd") or "") or None,
+        text(given.get("cwd") or "") or None,
         trust or given.get("trust") is True,
         str(given.get("type", given.get("transport"))).lower() == "sse",
     )
 
 
-def _text(value: Any) -> str:
-    """With each ${NAME} and ${NAME:-default} filled in from the environment."""
+def _from_home(word: str) -> str:
+    return os.path.expanduser(word) if word == "~" or word.startswith("~/") else word
+
+
+def _read_env(path: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            values = dotenv_values(stream=file, interpolate=False)
+    except OSError as error:
+        raise ValueError(f"its envFile {path} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise not_text(path) from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _filled(value: Any, variables: dict[str, str]) -> str:
+    """With each ${NAME} and ${NAME:-default} filled in."""
 
     def fill(match: re.Match[str]) -> str:
-        if (found := os.environ.get(match[1], match[2])) is None:
+        if (found := variables.get(match[1], match[2])) is None:
             raise ValueError(f"the variable {match[1]} is not set")
         return found or match[2] or ""
 

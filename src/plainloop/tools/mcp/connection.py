@@ -29,19 +29,23 @@ class Connection:
     async def list_tools(self) -> tuple[str, list[Tool]]:
         """The server's name, and its tools."""
         link, client = await self._open()
-        tools, cursor = list[Tool](), None
+        tools: dict[str, Tool] = {}
+        cursor, asked = None, {None, ""}
         try:
             async with asyncio.timeout(START_SECONDS):
                 while client.server_capabilities.tools and len(tools) <= MAX_TOOLS:
                     page = await link.unless_lost(client.list_tools(cursor=cursor))
-                    tools += page.tools
-                    if not (cursor := page.next_cursor):
+                    tools |= {tool.name: tool for tool in page.tools}
+                    cursor = page.next_cursor
+                    if cursor in asked:  # some servers repeat their last one
                         break
+                    asked.add(cursor)
         except Exception as error:
             raise self._failure("did not list its tools", link.cause(error)) from None
         if len(tools) > MAX_TOOLS:
             raise self._failure("cannot be used", f"it lists over {MAX_TOOLS:,} tools")
-        return self.place.name or getattr(client.server_info, "name", "") or "mcp", tools
+        name = self.place.name or getattr(client.server_info, "name", "") or "mcp"
+        return name, list(tools.values())
 
     async def call(self, name: str, arguments: Json, *, again: bool = True) -> CallToolResult:
         link, client = await self._open()

@@ -5,6 +5,7 @@ import atexit
 import importlib.util
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -113,17 +114,26 @@ class MCP(Toolkit):
 
     async def _offers(self) -> list[Offer]:
         if self._listed is None:
-            connections = map(self._connection, range(len(self._places)))
-            try:
-                lists = await asyncio.gather(*(in_background(c.list_tools()) for c in connections))
-            except Failure as error:
-                raise PlainloopError(str(error)) from None
+            outcomes = await asyncio.gather(*map(self._offers_of, range(len(self._places))))
+            failures = [found for found in outcomes if isinstance(found, Failure)]
+            if failures and len(failures) == len(outcomes):
+                raise PlainloopError(str(failures[0]))
+            for failure in failures:
+                warnings.warn(f"{failure} Its tools are left out.", stacklevel=1)
             self._listed = [
-                Offer(server, theirs.name, self._tool(number, server, theirs))
-                for number, (server, tools) in enumerate(lists)
-                for theirs in sorted(tools, key=lambda theirs: theirs.name)
+                offer for found in outcomes if isinstance(found, list) for offer in found
             ]
         return self._listed
+
+    async def _offers_of(self, number: int) -> list[Offer] | Failure:
+        try:
+            server, tools = await in_background(self._connection(number).list_tools())
+        except Failure as failure:
+            return failure
+        return [
+            Offer(server, theirs.name, self._tool(number, server, theirs))
+            for theirs in sorted(tools, key=lambda theirs: theirs.name)
+        ]
 
     def _tool(self, number: int, server: str, theirs: Any) -> Tool:
         from plainloop.tools.mcp.results import shown
