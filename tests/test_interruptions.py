@@ -63,7 +63,10 @@ async def test_a_cancel_at_any_moment_ends_the_run_and_frees_its_session(any_sto
 
 
 async def test_a_cancel_at_any_moment_of_a_decision_leaves_no_approval_unspent(any_store):
-    agent = agent_in(any_store, call("pay"))
+    def reply(request):  # after the payment, only the cancel can end the run
+        return call("hang" if request["messages"][-1]["role"] == "tool" else "pay")
+
+    agent = agent_in(any_store, reply)
     for turns in itertools.count():
         session = str(turns)
         (pending,) = (await agent.run("Go", session=session)).pending
