@@ -13,6 +13,7 @@ from support.server import SPECS, Provider, Weather
 
 MODELS = os.environ.get("PLAINLOOP_MODELS") or str(user_cache_path("plainloop") / "models")
 PLAINLOOP = str(Path(sys.executable).with_name("plainloop"))
+_SETTINGS = "PLAINLOOP_", "NO_COLOR", "ANTHROPIC_", "AWS_", "AZURE_", "GOOGLE_", "CLOUD_ML_"
 
 
 def pytest_configure():
@@ -45,7 +46,7 @@ def pytest_runtest_makereport(item, call):
 def isolated(monkeypatch, tmp_path):
     """No test sees the developer's keys, `.env` or sessions."""
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("PLAINLOOP_", "NO_COLOR")):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(_SETTINGS):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("PLAINLOOP_MODELS", MODELS)

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import socket
+import ssl
 import time
 import traceback
 from email.utils import formatdate
 
 import pytest
+import trustme
 from aiohttp import web
-from support.replies import Say, use
+from support.replies import Say, sse, use
 from support.samples import add, collect, records, statuses
 from support.server import Broken, Raw, Server
 
@@ -93,6 +95,15 @@ async def test_only_what_can_pass_is_tried_again(provider, reply, attempts):
         (400, '{"error": "Range of input length should be [1, 9]"}', "overflow"),
         (422, '{"detail": [{"msg": "bad"}]}', "request"),
         (503, "null", "server"),
+        (
+            429,
+            '{"code": "insufficient_quota", "message": "See error-code#token-limit"}',
+            "rate_limit",
+        ),
+        (400, '{"message": "You have reached your specified API usage limits."}', "quota"),
+        (400, '[{"error": {"details": [{"reason": "API_KEY_INVALID"}]}}]', "auth"),
+        (403, '{"error": {"metadata": {"flagged_input": "...", "reasons": []}}}', "request"),
+        (400, '{"message": "Input is too long for requested model."}', "overflow"),
     ],
 )
 def test_each_vendors_signal_is_understood(status, body, kind):
@@ -247,3 +258,31 @@ async def test_a_reply_cannot_go_on_for_ever(provider, monkeypatch):
     provider.script("Too late")
     with pytest.raises(ModelError, match="took more than"):
         await Agent(provider.model(retries=0)).run("Hi")
+
+
+@pytest.mark.parametrize(
+    "code", ["bio_policy", "misalignment_policy_violation", "data_residency_mismatch"]
+)
+async def test_a_response_that_failed_for_its_content_goes_to_no_fallback(provider, code):
+    failed = {"status": "failed", "error": {"code": code, "message": "Not allowed."}}
+    provider.script(Raw(sse([{"type": "response.failed", "response": failed}])))
+    with pytest.raises(ModelError, match="Not allowed") as raised:
+        await Agent(provider.model("responses", fallback=provider.model())).run("Go")
+    assert (raised.value.kind, len(provider.requests)) == ("request", 1)
+
+
+@pytest.mark.parametrize("system", ["Linux", "Darwin"])
+async def test_a_refused_certificate_is_named_and_not_tried_again(provider, monkeypatch, system):
+    monkeypatch.setattr("platform.system", lambda: system)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    async with await asyncio.start_server(lambda *_: None, "127.0.0.1", ssl=context) as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        provider.script("Hi")
+        model = Model("openai-chat:m", base_url=url, fallback=provider.model())
+        events = await collect(Agent(model).stream("Go"))
+    (failure,) = (event.data["reason"] for event in events if event.type == "discarded")
+    assert "certificate" in failure and "SSL_CERT_FILE" in failure
+    assert events[-1].data.output == "Hi"

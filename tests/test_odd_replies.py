@@ -4,12 +4,15 @@ import random
 
 import pytest
 from pydantic import BaseModel
-from support.replies import sse
+from support.replies import Say, encode, sse
 from support.samples import add, collect
+from support.sdk_types import fits_sdk
 from support.server import Raw
 
 from plainloop import Agent, ModelError
 from plainloop.providers import think_tags
+from plainloop.providers.request import WIRES
+from plainloop.providers.transport import read_reply
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 7}
 
@@ -118,3 +121,44 @@ async def test_an_error_with_status_200_is_shown(provider, wire, body, in_a_stre
     with pytest.raises(ModelError, match="Its own words") as caught:
         await Agent(provider.model(wire, retries=0)).run("Go")
     assert "{" not in str(caught.value)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 2, 1000])
+async def test_a_stream_may_have_a_bom_and_any_line_ends(end, size):
+    first = f'data: {{"choices":{end}data: [{{"delta": {{"content": "Hi"}}}}]}}'
+    data = f"\ufeff{first}{end}{end}data: [DONE]{end}{end}".encode()
+
+    async def pieces():
+        for start in range(0, len(data), size):
+            yield data[start : start + size]
+
+    assert (await read_reply(pieces(), WIRES["chat"].parser(lambda *_: None)))["text"] == "Hi"
+
+
+async def test_mistrals_signature_goes_back_with_its_thinking(provider):
+    part = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm."}], "signature": "sig"}
+    message = {"content": [part, {"type": "text", "text": "Hi"}]}
+    provider.script(Raw({"choices": [{"message": message, "finish_reason": "stop"}]}), "Again")
+    agent = Agent(provider.model("mistral"))
+    for text in ("One", "Two"):
+        await agent.run(text, session="s")
+    assert provider.requests[1].messages[2] == {"role": "assistant", **message}
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(("year", "sent"), [(2999, "box"), (2001, None)])
+def test_claudes_container_goes_back_until_it_expires(provider, stream, year, sent):
+    def in_a_container(request):
+        whole, events = encode("anthropic", request.body, Say("Ran it."))
+        container = {"container": {"id": "box", "expires_at": f"{year}-01-01T00:00:00Z"}}
+        events[-2]["delta"] |= container
+        return Raw(sse(events) if stream else whole | container)
+
+    provider.script(in_a_container, otherwise="Hi")
+    agent = Agent(provider.model("anthropic", stream=stream))
+    for text in ("One", "Two", "Three"):
+        agent.run_sync(text, session="s")
+    assert [request.body.get("container") for request in provider.requests] == [None, sent, sent]
+    assert fits_sdk("anthropic", provider.requests[2].body)
+    assert agent.sessions.request("s", 3) == provider.requests[2].raw

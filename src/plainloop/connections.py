@@ -1,6 +1,9 @@
 """Pools of connections: one of each kind for each event loop, closed when that loop ends."""
 
 import asyncio
+import os
+import platform
+import ssl
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
@@ -51,9 +54,24 @@ def _http(proxy: str | None) -> "ClientSession":
     if proxy and proxy.lower().startswith("socks"):
         from plainloop import socks
 
-        return aiohttp.ClientSession(connector=socks.connector(proxy), cookie_jar=no_cookies)
-    connector = aiohttp.TCPConnector(limit=0)
+        return aiohttp.ClientSession(
+            connector=socks.connector(proxy, _trust()), cookie_jar=no_cookies
+        )
+    connector = aiohttp.TCPConnector(limit=0, ssl=_trust())
     return aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies, proxy=proxy)
+
+
+def _trust() -> ssl.SSLContext | bool:
+    """The system's own certificates, which on macOS and Windows are not where OpenSSL looks.
+
+    Elsewhere truststore finds the same ones, and spends 30 ms on reading them for each connection.
+    """
+    is_named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    if platform.system() not in ("Darwin", "Windows") or is_named:
+        return True
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Connections through a SOCKS proxy. Only a process that has one imports this."""
 
+from ssl import SSLContext
 from typing import Any
 
 from aiohttp import ClientConnectionError
@@ -19,11 +20,11 @@ class _Connector(ProxyConnector):
             raise ClientConnectionError(f"the SOCKS proxy failed: {error}") from None
 
 
-def connector(proxy: str) -> ProxyConnector:
+def connector(proxy: str, trust: SSLContext | bool) -> ProxyConnector:
     """The proxy looks names up, since those who need one often cannot."""
     scheme, _, rest = proxy.partition("://")
     scheme = _SCHEMES.get(scheme.lower(), scheme.lower())
     try:
-        return _Connector.from_url(f"{scheme}://{rest}", rdns=True, limit=0)
+        return _Connector.from_url(f"{scheme}://{rest}", rdns=True, limit=0, ssl=trust)
     except ValueError:  # whose text could hold the password
         raise UsageError("Give a SOCKS proxy in the form socks5://host:port.") from None

@@ -10,7 +10,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from plainloop.core import clock, given, nesting, window
+from plainloop.core import clock, given, images, nesting, window
 from plainloop.core.arguments import read_call, redirect
 from plainloop.core.conversation import Approval, Content, Item, Reply
 from plainloop.core.prompts import Prompts
@@ -107,6 +107,8 @@ def _apply(state: State, record: AnyRecord) -> None:
             window.overflowed(state, record.data["cause"])
         case "window":
             window.stated(state, record.data["tokens"])
+        case "images_refused":
+            images.refused(state, record.data)
         case "inner":
             nesting.subcall_made(state.run, record.data)
         case "step":
@@ -199,6 +201,7 @@ def _end(state: State, data: EndData) -> None:
     if data["status"] != "waiting":
         run.withdraw_approvals(granted_too=data["status"] == "cancelled")
         window.run_ended(state)
+        images.run_ended(state)
 
 
 # The model is asked.
@@ -240,6 +243,8 @@ def _reply(state: State, data: ReplyData) -> None:
     usage = Usage(**data["usage"], steps=1)
     for payer in run.chain:
         payer.usage += usage
+        if payer is run or payer.flow:
+            payer.answered_by = data.get("model")
         is_own_last_answer = payer is run and run.wrapping_up
         if not is_own_last_answer:
             payer.steps += 1
@@ -249,6 +254,7 @@ def _reply(state: State, data: ReplyData) -> None:
         window.overflowed(state, "unstated")
         return
     window.request_taken(state)
+    images.request_taken(state)
 
     run.reply = reply
     run.open_in_reply = {call.id: call for call in reply.calls}

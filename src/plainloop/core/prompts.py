@@ -109,6 +109,7 @@ class Prompts:
         "A person changed the arguments to {arguments} before approving.{reason}\nThe outcome: "
     )
     unshowable = "The tool ran, but its result cannot be shown ({detail})."
+    image_refused = "(The image is left out, because the provider refused it: {detail})"
     withheld = "The text of this result is withheld."
     calls_inside = "[Calls made inside: {tally}]"
     delegated = "[It made {count}{tally}]"

@@ -108,6 +108,7 @@ class WrittenCall(TypedDict):
 class ReplyData(TypedDict):
     stop: StopReason
     usage: Json
+    model: NotRequired[str]  # its spec
     text: NotRequired[str]
     thought: NotRequired[str]
     calls: NotRequired[list[WrittenCall]]
@@ -223,6 +224,11 @@ class WindowData(TypedDict):
     tokens: int
 
 
+class ImagesRefusedData(TypedDict):
+    start: int  # the position in the history from which images are no longer sent to this model
+    note: str  # what the model is told in their place
+
+
 class ToolData(TypedDict):
     """A tool that the model has written."""
 
@@ -289,6 +295,7 @@ AnyRecord = (
     | Typed[Literal["compaction"], CompactionData]
     | Typed[Literal["overflow"], OverflowData]
     | Typed[Literal["window"], WindowData]
+    | Typed[Literal["images_refused"], ImagesRefusedData]
     | Typed[Literal["tool"], ToolData]
     | Typed[Literal["inner"], SubcallData]
     | Typed[Literal["step"], StepData]

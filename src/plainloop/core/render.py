@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plainloop.core import json_steps
+from plainloop.core import images, json_steps
 from plainloop.core.conversation import CallState, Content, Reply
 from plainloop.core.records import CallStatus
 from plainloop.core.state import State
@@ -51,6 +51,7 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             yield _assistant(state, item, index)
         elif isinstance(item, Content):
             follows_reply = index > visible.start and isinstance(state.history[index - 1], Reply)
+            item = images.unless_refused(state, item, index)
             yield from _user(state, item, follows_user=index > 0 and not follows_reply)
         else:
             yield from _results(state, item, index)
@@ -58,8 +59,10 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
 
 def _left_out(state: State) -> Iterator[Message]:
     """The messages that compaction has kept, and then what stands for the rest."""
-    kept = [state.history[index] for index in state.visible.keep]
-    messages = [item for item in kept if isinstance(item, Content)]
+    messages = []
+    for index in state.visible.keep:
+        if isinstance(item := state.history[index], Content):
+            messages.append(images.unless_refused(state, item, index))
     messages.append(gap(state.visible, state.prompts, readable=bool(state.setup["tools"])))
     for number, content in enumerate(messages):
         yield from _user(state, content, follows_user=number > 0)
@@ -93,6 +96,8 @@ def _results(state: State, calls: list[CallState], index: int) -> Iterator[Messa
     assert isinstance(reply, Reply)
     stubbed = index < state.visible.stubs
     results = [shown(call, state.prompts, stubbed=stubbed) for call in calls]
+    if state.refused_images:
+        results = [images.unless_refused(state, result, index) for result in results]
     if state.model.protocol == "json":
         yield from _user(state, json_steps.results(state, index, results), follows_user=False)
         return

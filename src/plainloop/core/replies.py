@@ -12,7 +12,7 @@ _OUR_ID = re.compile(r"call\d{5,}")
 
 
 def reply_record(state: State, parsed: Json, max_tokens: int) -> ReplyData:
-    reply = dict(parsed)
+    reply = {name: value for name, value in parsed.items() if name != "stated"}
     usage = reply["usage"]
     used_all_its_room = usage["output_tokens"] == max_tokens
     if not usage["input_tokens"]:  # not reported, and limits have to count something

@@ -1,12 +1,24 @@
 """A model as the journal knows it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from plainloop.core.text import Json
 
 # Raise this with any change that makes an old journal render to different bytes.
 RENDERER = 2
+
+# Forms of a tool's definition that are legal, and that some provider refuses.
+Refused = Literal["root_choices", "bare_arrays", "odd_keys", "odd_names"]
+
+
+class Strict(TypedDict):
+    """Which schemas a provider enforces. The numbers are its limits for one request."""
+
+    answer: Literal["always", "without_tools"]
+    tools: NotRequired[int]  # none, unless it is given
+    optional: NotRequired[int]  # properties
+    unions: NotRequired[int]
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,15 @@ class Settings:
     needs_signature: bool = False  # a call without a thought signature is refused
     alternate: bool = False  # a user message may follow only an assistant message
     renderer: int = RENDERER
+
+    # These are journalled only when they are set.
+    refuses: list[Refused] = field(default_factory=list)
+    strict: Strict | None = None
+    left_out: list[str] = field(default_factory=list)  # fields that a cloud refuses in the body
+
+    def as_record(self) -> Json:
+        rare = "refuses", "strict", "left_out"
+        return {name: value for name, value in vars(self).items() if value or name not in rare}
 
     @property
     def spec(self) -> str:

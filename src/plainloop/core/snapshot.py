@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import astuple
 
 from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.images import RefusedImages
 from plainloop.core.json_steps import REQUEST_SHOWN
 from plainloop.core.nesting import step_values
 from plainloop.core.prompts import Prompts
@@ -19,7 +20,7 @@ from plainloop.core.text import Json, shorten
 from plainloop.core.visible import Size, Visible
 from plainloop.core.window import Windows
 
-VERSION = 1
+VERSION = 2
 
 _AS_THEY_ARE = (
     *("setup", "last_break", "run_count", "seq", "time", "call_count", "step_count"),
@@ -69,6 +70,7 @@ def _conversation(state: State) -> Json:
     windows = state.windows
     return {name: getattr(state, name) for name in _AS_THEY_ARE} | {
         "visible": astuple(visible),
+        "refused_images": [list(refused) for refused in state.refused_images],
         "kept": [_item(state.history[index]) for index in visible.keep],
         "history": [_item(item) for item in state.history[visible.start :]],
         "provider_ids": list(state.provider_ids),
@@ -87,6 +89,9 @@ def _restored(saved: Json, shared: Shared) -> State:
         state.prompts = Prompts(state.setup.get("prompts", {}))
     start, keep, summary, stubs = saved["visible"]
     state.visible = Visible(start, tuple(keep), summary, stubs)
+    state.refused_images = tuple(
+        RefusedImages(tuple(origin), *rest) for origin, *rest in saved["refused_images"]
+    )
 
     state.history = [_LEFT_OUT] * start
     for index, item in zip(keep, saved["kept"], strict=True):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from plainloop.core.clock import Clock
 from plainloop.core.conversation import CallState, Item, Reply
+from plainloop.core.images import RefusedImages
 from plainloop.core.nesting import FlowSteps
 from plainloop.core.prompts import DEFAULTS, Prompts
 from plainloop.core.records import EndData, Record, SetupData, StopData, ToolData
@@ -68,6 +69,7 @@ class Run:
     records: list[Record] = field(default_factory=list)  # dropped when the next run starts
     calls: list[CallState] = field(default_factory=list)
     reply: Reply | None = None  # the latest, until a note answers it
+    answered_by: str | None = None  # the spec of the model that wrote the latest reply
     open_in_reply: dict[str, CallState] = field(default_factory=dict)  # its calls, by id
     fruitless: int = 0  # replies in a row that made no usable call
     usage: Usage = field(default_factory=Usage)  # with its children's
@@ -228,6 +230,7 @@ class State:
     prompts: Prompts = DEFAULTS
     history: list[Item] = field(default_factory=list)
     visible: Visible = field(default_factory=Visible)  # the part that compaction has left
+    refused_images: tuple[RefusedImages, ...] = ()
     last_break: int = 0  # thinking before this item was bound to a different beginning
 
     runs: list[Run] = field(default_factory=list)  # since the snapshot, if it came from one

@@ -106,6 +106,7 @@ class Result(Generic[T_co]):
     reason: str | None = None
     detail: str | None = None
     warnings: list[str] = field(default_factory=list)
+    model: str | None = None  # the spec of the model that gave the run's last reply
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ docs/extensions.md is the guide.
 from plainloop.core.decide import Ask, Finish, Note, WrapUp
 from plainloop.extensions.answers import Answers
 from plainloop.extensions.defaults import DEFAULTS
+from plainloop.extensions.images import Images
 from plainloop.extensions.models import Fallback
 from plainloop.extensions.repeats import Repeats
 from plainloop.extensions.room import Room
@@ -23,6 +24,7 @@ __all__ = [
     "Extension",
     "Fallback",
     "Finish",
+    "Images",
     "Note",
     "Repeats",
     "Room",

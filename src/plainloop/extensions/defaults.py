@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.extensions.answers import Answers
+from plainloop.extensions.images import Images
 from plainloop.extensions.models import Fallback
 from plainloop.extensions.repeats import Repeats
 from plainloop.extensions.room import Room
@@ -15,7 +16,7 @@ from plainloop.runtime.extension import STEERING_HOOKS, TREE_HOOKS, Extension
 from plainloop.runtime.journal import check_names
 from plainloop.runtime.toolbox import Toolkit
 
-DEFAULTS: tuple[type[Extension], ...] = Answers, Repeats, Fallback, ToolSearch, Room
+DEFAULTS: tuple[type[Extension], ...] = Answers, Repeats, Fallback, ToolSearch, Room, Images
 
 _Extensions = tuple[Extension, ...]
 
@@ -37,7 +38,11 @@ def chain_of(given: _Extensions, without: Iterable[object]) -> tuple[_Extensions
         *default(Fallback),  # of whichever model has been chosen by now
         *default(ToolSearch),  # among whichever tools are left by now
     )
-    return start, tuple(default(Room))  # the limits have the last word
+    end = (
+        *default(Room),  # the limits have the last word
+        *default(Images),  # it sees an error first, so Room never takes an image for an overflow
+    )
+    return start, end
 
 
 def _checked_defaults(without: Iterable[object]) -> list[object]:

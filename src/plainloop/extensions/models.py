@@ -11,11 +11,14 @@ from plainloop.core.values import Progress
 from plainloop.errors import ModelError
 from plainloop.extensions.answers import FAULTS
 from plainloop.providers.failures import is_outage
+from plainloop.providers.load import FAILURES_IN_A_ROW
 from plainloop.providers.model import Model
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.ask import Request
 from plainloop.runtime.extension import Extension, Proceed, Setup
 from plainloop.runtime.run_view import RunView
+
+_PASSED_OVER = f"It has failed {FAILURES_IN_A_ROW} runs in a row, so it is passed over for a while."
 
 
 class ModelFunction(Extension):
@@ -60,20 +63,32 @@ class Fallback(Extension):
     async def _around_request(
         self, active: ActiveRun, request: Request, proceed: Proceed
     ) -> ReplyData | None:
-        try:
+        model = request.model
+        fallback = model._fallback
+        if not fallback or request.is_summary:
             return await proceed(request)
-        except ModelError as error:
-            fallback = request.model._fallback
-            if not (fallback and is_outage(error)) or request.is_summary:
-                raise
-            switch = {
-                "from": request.model._settings.spec,
-                "to": fallback._settings.spec,
-                "reason": str(error),
-                "down": active.run.tally(_Outages).first_choice,
-            }
-            active.journal.add("switch", switch)
-            return None
+
+        reason = _PASSED_OVER
+        if not model._health.is_passed_over():
+            try:
+                reply = await proceed(request)
+            except ModelError as error:
+                if not is_outage(error):
+                    raise
+                model._health.failed()
+                reason = str(error)
+            else:
+                if reply:
+                    model._health.answered()
+                return reply
+        switch = {
+            "from": model._settings.spec,
+            "to": fallback._settings.spec,
+            "reason": reason,
+            "down": active.run.tally(_Outages).first_choice,
+        }
+        active.journal.add("switch", switch)
+        return None
 
 
 def first_that_is_up(run: Run, first_choice: Model) -> Model:

@@ -18,6 +18,7 @@ from plainloop.core.state import OUTSIDE_CAUSES, State
 from plainloop.core.text import Json, shorten
 from plainloop.errors import UsageError
 from plainloop.extensions.room.policy import Economising
+from plainloop.inspection.defaults import RecordedDefaults
 from plainloop.inspection.requests import as_sent, difference
 from plainloop.runtime.checks import Refusal, rule_asks, validate
 from plainloop.runtime.config import AgentConfig
@@ -110,6 +111,7 @@ class _Walk:
         if "result" not in data["limits"]:  # format 1, whose runs were never told to economise
             self.now.run.tally(Economising).was_told = True
         agent = await self.agent.for_run(self.now, self.context)
+        agent = replace(agent, chain_end=(*agent.chain_end, RecordedDefaults(self.then)))
         self.active = agent.rehearse(self.now, self.context)
 
     def _add_note(self) -> Action:

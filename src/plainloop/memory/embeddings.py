@@ -31,7 +31,7 @@ class Embedder:
         self.name = self._local or self._model.spec
         if settings.wire == "anthropic":
             raise UsageError('Anthropic has no embeddings. Use embeddings="local".')
-        if not self._local and settings.name == self._model._preset.default_model:
+        if not self._local and settings.name == self._model._endpoint.preset.default_model:
             raise UsageError("Name an embedding model, as in openai:text-embedding-3-small.")
         if not importlib.util.find_spec("fastembed" if self._local else "numpy"):
             raise UsageError(needs_extra("Search by meaning", "embeddings"))
@@ -62,12 +62,16 @@ class Embedder:
 
     async def _ask_provider(self, texts: list[str]) -> list[Any]:
         model = self._model
-        url, headers = await model._connect("/embeddings")
+        endpoint = model._endpoint
         body = dumps({"model": model._settings.name, "input": texts}).encode()
-        try:
-            reply = await exchange(url, headers, body, _Vectors(), silence=30, redact=model._redact)
-        except ModelError as error:
-            raise ModelError(model._explain(error, url), error.kind, error.status) from None
+        async with model._gate.passage():
+            url, headers = await model._connect("/embeddings", body)
+            try:
+                reply = await exchange(
+                    url, headers, body, _Vectors(), silence=30, redact=endpoint.redact
+                )
+            except ModelError as error:
+                raise ModelError(endpoint.explain(error, url), error.kind, error.status) from None
         return list(reply["vectors"])
 
 

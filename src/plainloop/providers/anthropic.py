@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 
 from plainloop.core.arguments import parse_arguments
 from plainloop.core.conversation import Content
@@ -10,7 +11,7 @@ from plainloop.core.prompts import Prompts
 from plainloop.core.render import Message
 from plainloop.core.settings import Settings
 from plainloop.core.text import Json
-from plainloop.providers.wire import Listener, Parser, new_reply, new_usage
+from plainloop.providers.wire import Listener, Parser, identity, new_reply, new_usage, stated_cost
 
 PATH = "/messages"
 MESSAGES = "messages"
@@ -18,10 +19,7 @@ _THINKING = ("thinking", "redacted_thinking")
 
 
 def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Json]]:
-    offered = [
-        {"name": t["name"], "description": t["description"], "input_schema": t["parameters"]}
-        for t in tools
-    ]
+    offered = [_tool(tool) for tool in tools]
     if not system:
         return {"tools": offered}, []
     # This marker lets different sessions share the cached tools and instructions.
@@ -29,6 +27,20 @@ def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Js
     if marker := model.fields.get("cache_control"):
         block["cache_control"] = marker
     return {"tools": offered, "system": [block]}, []
+
+
+def _tool(tool: Json) -> Json:
+    return {"input_schema" if key == "parameters" else key: value for key, value in tool.items()}
+
+
+def answer_format(model: Settings, schema: Json) -> Json:
+    wanted = {"format": {"type": "json_schema", "schema": schema}}
+    return {"output_config": model.fields.get("output_config", {}) | wanted}
+
+
+def container_in(native: list[Json]) -> Json | None:
+    """It is kept as a block of our own, and goes back as a field of the request."""
+    return native[-1] if native[-1]["type"] == "container" else None
 
 
 def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
@@ -61,6 +73,8 @@ def _assistant(model: Settings, message: Message) -> Iterator[Json]:
         if block["type"] == "tool_use":
             call = next(calls)
             yield {**block, "id": call.id, "name": call.name, "input": call.arguments}
+        elif block["type"] == "container":
+            continue
         elif block["type"] == "text":
             if block["text"].strip():
                 yield block
@@ -75,7 +89,7 @@ class _Parser(Parser):
         self.pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self.usage: Json = {}
         self.ending: Json = {}
-        self.first_reason = ""
+        self.first: Json = {}
 
     def whole(self, body: Json) -> None:
         self._begin({**body, "content": list(body["content"])})
@@ -85,7 +99,7 @@ class _Parser(Parser):
         """The first event of a stream is mostly empty, but can hold a whole reply."""
         self.blocks = dict(enumerate(message.get("content") or []))
         self.usage = message.get("usage") or {}
-        self.first_reason = message.get("stop_reason") or ""
+        self.first = message
         for block in self.blocks.values():
             self._tell(block)
 
@@ -135,9 +149,11 @@ class _Parser(Parser):
                 with suppress(ValueError):
                     block["input"] = parse_arguments(raw)
             blocks.append(block)
+        if container := self.ending.get("container") or self.first.get("container"):
+            blocks.append(_container(container))
         count = {name: value or 0 for name, value in self.usage.items()}.get
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
-        reason = self.ending.get("stop_reason") or self.first_reason
+        reason = self.ending.get("stop_reason") or self.first.get("stop_reason") or ""
         explanation = (self.ending.get("stop_details") or {}).get("explanation")
         reply = new_reply(
             reason,
@@ -149,9 +165,25 @@ class _Parser(Parser):
             calls=calls,
             refusal=(reason == "refusal" and explanation) or "",
             native=blocks if any(b["type"] not in ("text", "tool_use") for b in blocks) else None,
+            stated=identity(self.first) | stated_cost(self.usage) | _billed_apart(self.usage),
         )
         # Only this API takes its own unfinished turn back as the last message.
         return {**reply, "stop": "pause"} if reason == "pause_turn" else reply
+
+
+def _container(given: Json) -> Json:
+    ends = given.get("expires_at") or "9999-01-01T00:00:00Z"
+    expires = datetime.fromisoformat(ends).timestamp()
+    return {"type": "container", "id": given["id"], "expires": expires}
+
+
+def _billed_apart(usage: Json) -> Json:
+    written = usage.get("cache_creation") or {}
+    used = usage.get("server_tool_use") or {}
+    return {
+        "cache_write_1h_tokens": int(written.get("ephemeral_1h_input_tokens") or 0),
+        "web_searches": int(used.get("web_search_requests") or 0),
+    }
 
 
 parser = _Parser

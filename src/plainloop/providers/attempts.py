@@ -15,17 +15,19 @@ if TYPE_CHECKING:
 
 async def until_it_works(
     model: "Model",
-    target: tuple[str, dict[str, str]],
     body: bytes,
     listen: Listener = lambda kind, piece: None,
     failed: Callable[[ModelError, float | None], Awaitable[None]] | None = None,
     is_wanted: Callable[[], bool] = lambda: True,
 ) -> Json:
     """`failed` is told of each attempt that fails, and of the wait before the next, if any."""
-    retries = Retries(model._retries)
+    retries = Retries(model._retries, patient=model._fallback is None)
     while True:
         try:
-            return await model._send(target, body, listen)
+            async with model._gate.passage():
+                # Only now, because a token or a signature could expire in the line.
+                target = await model._connect(body=body)
+                return await model._send(target, body, listen)
         except ModelError as error:
             wait = retries.next_wait(error)
             if failed:

@@ -15,8 +15,10 @@ from plainloop.providers.wire import (
     Listener,
     Parser,
     data_url,
+    identity,
     new_reply,
     new_usage,
+    stated_cost,
     system_messages,
 )
 
@@ -42,6 +44,11 @@ def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
         if model.json_mode == "json_schema":
             fields["response_format"]["json_schema"] = {"name": "step", "schema": schema}
     return fields
+
+
+def answer_format(model: Settings, schema: Json) -> Json:
+    wanted = {"name": "answer", "schema": schema, "strict": True}
+    return {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
 
 def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]:
@@ -71,8 +78,11 @@ def _assistant(model: Settings, message: Message) -> Json:
     native = dict(message.native or {}) if model.send_reasoning else {}
     signatures = native.pop("signatures", {})
     encoded: Json = {"role": "assistant", "content": native.pop("leading", "") + message.text}
+    thinking_signature = native.pop("thinking_signature", None)
     if thinking := native.pop("thinking", None):
         part = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+        if thinking_signature:
+            part["signature"] = thinking_signature
         text = [{"type": "text", "text": message.text}] if message.text else []
         encoded["content"] = [part, *text]
     if model.needs_reasoning and model.send_reasoning:
@@ -98,6 +108,7 @@ class _Parser(Parser):
         self.native: Json = {}
         self.usage: Json = {}
         self.reason = ""
+        self.identity: Json = {}
 
     def whole(self, body: Json) -> None:
         choice = body["choices"][0]
@@ -108,6 +119,7 @@ class _Parser(Parser):
         self.closed = True
 
     def feed(self, event: Json) -> None:
+        self.identity = self.identity or identity(event)
         self.usage = _usage_in(event) or self.usage  # repeated as totals, so never summed
         for choice in (event.get("choices") or [])[:1]:
             if choice.get("error"):
@@ -127,6 +139,8 @@ class _Parser(Parser):
             for inner in part.get("thinking") or []:  # Mistral
                 self.pieces["thinking"].append(inner.get("text", ""))
                 self.listen("thought", inner.get("text", ""))
+            if part.get("signature"):
+                self.native["thinking_signature"] = part["signature"]
             if part.get("text"):
                 self.pieces["text"].append(part["text"])
                 self.sorter.add(part["text"])
@@ -159,10 +173,11 @@ class _Parser(Parser):
         if not self.reason and not self.closed:
             return None
         self.sorter.finish()
+        stated = self.identity | stated_cost(self.usage)
         try:
             calls = self.calls.finish()
         except UnclearCalls:
-            reply = new_reply(self.reason, _usage(self.usage))
+            reply = new_reply(self.reason, _usage(self.usage), stated=stated)
             # A cut or a refusal explains itself better.
             if reply["stop"] in ("end", "unfinished"):
                 reply |= {"stop": "invalid", "detail": _UNCLEAR}
@@ -186,6 +201,7 @@ class _Parser(Parser):
             calls=[{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
             refusal=joined.get("refusal", ""),
             native=native,
+            stated=stated,
         )
 
 

@@ -11,18 +11,23 @@ from typing import Any
 from plainloop.core.text import Json
 from plainloop.errors import ModelError
 
-MAX_WAIT = 60.0  # seconds between attempts, in all, for one request
+MAX_WAIT = 70.0  # seconds between attempts, in all, for one request
+_MINUTE = 62.0  # by when a limit that counts by the minute has lifted
 
 # The patterns are compiled at their first use, so that a start does not pay for them.
 _QUOTA = (
     "insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|spend_limit_(exceeded|reached)"
     "|organization_usage_limit_exceeded|exceeded_current_quota_error|credit balance is too low"
+    "|reached your specified.{0,40}API usage limits"
     r'|"quotaId": "[^"]*PerDay|"code": "?(1113|130[89]|131[013-9]|132[01])\b'
 )
+_QWEN_THROTTLE = "#token-limit"  # which has the code and the words of a spent quota
+_MODERATED = '"(flagged_input|reasons)":'  # OpenRouter, with 403
 _OVERFLOW = (
     "prompt is too long|context_length_exceeded|maximum context length|exceed_context_size_error"
     "|reduce the length of the messages|Range of input length should be|exceeded model token limit"
     "|exceeds the maximum number of tokens allowed|Context size has been exceeded"
+    "|Input is too long for requested model"
     r'|exceeded max context length|"code": "?1261\b'
 )
 # For servers whose wording is not known: something that has a size, beside a word for too much.
@@ -41,11 +46,14 @@ _WINDOW = (
     r"should be \[1, (\d{3,9})]",
     r"(?:context (?:length|window|size)|tokens allowed|limit)(?: is| of|:)? \(?(\d{3,9})",
 )
-_MESSAGE_FIELDS = "message", "detail", "msg", "status_msg"
+_MESSAGE_FIELDS = "message", "Message", "detail", "msg", "status_msg"
 # An error inside a stream has no HTTP status of its own.
 _STATUSES = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "bio_policy": 400,
+    "misalignment_policy_violation": 400,
+    "data_residency_mismatch": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "rate_limit_error": 429,
@@ -61,6 +69,10 @@ class StaleThinking(ModelError):
     """Claude refused thinking that belongs to a different prefix."""
 
 
+class WrongWire(ModelError):
+    """The server wants this request on the other of Chat and Responses. The model now knows."""
+
+
 class Overflow(ModelError):
     """The request is too large. `window` is the size that the provider names, if it does."""
 
@@ -69,7 +81,7 @@ class Overflow(ModelError):
 
 def is_outage(error: ModelError) -> bool:
     """Whether another provider might well take the same request."""
-    return error.retryable or error.kind == "quota"
+    return error.retryable or error.kind in ("quota", "connection")
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -77,7 +89,7 @@ def is_refusal(error: BaseException) -> bool:
     if not isinstance(error, ModelError) or error.retryable:
         return False
     if error.kind == "request":
-        return error.status in (None, 400, 415, 422, 451)
+        return error.status in (None, 400, 403, 415, 422, 451)
     return error.kind == "overflow"
 
 
@@ -142,17 +154,23 @@ def _implied_status(fields: Json) -> int:
             return value
         if isinstance(value, str) and value in _STATUSES:
             return _STATUSES[value]
+        if isinstance(value, str) and "image" in value:  # Responses has a dozen such codes
+            return 400
     return 500
 
 
 def _kind(status: int, body: str) -> str:
+    if _QWEN_THROTTLE in body:
+        return "rate_limit"
     if status == 402 or re.search(_QUOTA, body):
         return "quota"
     if status == 429:
         return "rate_limit"
     if status == 413 or re.search(_OVERFLOW, body):
         return "overflow"
-    if status in (401, 403):
+    if status == 403 and re.search(_MODERATED, body):
+        return "request"
+    if status in (401, 403) or "API_KEY_INVALID" in body:
         return "auth"
     return "server" if status in (408, 409) or status >= 500 else "request"
 
@@ -175,16 +193,28 @@ def _header_wait(headers: Mapping[str, str]) -> float | None:
 
 
 class Retries:
-    """The attempts at one request."""
+    """The attempts at one request. If `patient`, they outlast a rate limit by the minute."""
 
-    def __init__(self, allowed: int) -> None:
-        self.allowed, self.used, self.waited = allowed, 0, 0.0
+    def __init__(self, allowed: int, *, patient: bool = True) -> None:
+        self.allowed = allowed
+        self.patient = patient
+        self.used = 0
+        self.waited = 0.0
 
     def next_wait(self, error: ModelError) -> float | None:
         """Seconds to wait before another attempt, or None to give up."""
-        backoff = min(8.0, 0.5 * 2 ** min(self.used, 4)) * random.uniform(0.75, 1)
-        wait = error.retry_after or backoff
+        if not error.retryable or self.used >= self.allowed:
+            return None
+        wait = error.retry_after or self._backoff(error)
         self.used += 1
         self.waited += wait
-        hopeless = not error.retryable or self.used > self.allowed or self.waited > MAX_WAIT
-        return None if hopeless else wait
+        return wait if self.waited <= MAX_WAIT else None
+
+    def _backoff(self, error: ModelError) -> float:
+        backoff: float = min(8.0, 0.5 * 2 ** min(self.used, 4)) * random.uniform(0.75, 1)
+        if error.kind != "rate_limit" or not self.patient:
+            return backoff
+        # Each wait is about five times the last, and the last attempt comes when the minute is up.
+        later_waits = min(self.allowed - self.used - 1, 5)
+        share: float = (_MINUTE - self.waited) / 5**later_waits
+        return max(backoff, share * random.uniform(1, 1.1))

@@ -80,9 +80,11 @@ def _look_up(provider: str, model: str, day: int) -> Listing:
 
 def _tariff(prices: Json) -> Tariff:
     tariff: Tariff = {}
-    for kind in KINDS:
+    for kind in (*KINDS, "cache_write_1h"):
         if (rate := prices.get(f"{kind}_mtok")) is not None:
             tiers = [(tier.start, tier.price) for tier in getattr(rate, "tiers", [])[::-1]]
             tiers.append((-1, getattr(rate, "base", rate)))
             tariff[kind] = [(above, float(price)) for above, price in tiers]
+    if (per_thousand := prices.get("web_searches_kcount")) is not None:
+        tariff["web_searches"] = [(-1, float(per_thousand) * 1000)]
     return tariff

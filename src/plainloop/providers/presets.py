@@ -1,50 +1,12 @@
 """What each vendor needs. docs/models.md has the same facts for users."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from plainloop.core.text import Json
+from plainloop.providers import thinking as dialects
+from plainloop.providers.thinking import Dialect
 
-Thinking = bool | str  # on, off, or a level of effort
-
-
-def _effort(thinking: Thinking) -> Json:
-    return _level(thinking) or {"reasoning_effort": "medium" if thinking else "none"}
-
-
-def _level(thinking: Thinking, name: str = "reasoning_effort") -> Json:
-    return {} if isinstance(thinking, bool) else {name: thinking}
-
-
-def _switch(thinking: Thinking) -> Json:
-    return {"thinking": {"type": "enabled" if thinking else "disabled"}, **_level(thinking)}
-
-
-def _claude(thinking: Thinking) -> Json:
-    if thinking is False:
-        return {"thinking": {"type": "disabled"}}
-    adaptive = {"thinking": {"type": "adaptive", "display": "summarized"}}
-    return adaptive if thinking is True else {**adaptive, "output_config": {"effort": thinking}}
-
-
-def _glm(thinking: Thinking) -> Json:
-    fields = _switch(thinking)
-    fields["thinking"]["clear_thinking"] = False  # keeps earlier turns, and so the cached prefix
-    return fields
-
-
-def _openrouter(thinking: Thinking) -> Json:
-    return {"reasoning": {"enabled": bool(thinking), **_level(thinking, "effort")}}
-
-
-def _responses(thinking: Thinking) -> Json:
-    effort = {"effort": _effort(thinking)["reasoning_effort"]}
-    return {"reasoning": {**effort, "summary": "auto"} if thinking else effort}
-
-
-def _template(thinking: Thinking) -> Json:
-    return {"chat_template_kwargs": {"enable_thinking": bool(thinking)}}
+CLOUD_NAMES = "azure", "bedrock", "vertex"
 
 
 @dataclass(frozen=True)
@@ -54,14 +16,14 @@ class Preset:
     default_model: str | None = None
     needs_key: bool = True
     prices: str | None = None  # the provider's id in genai-prices
-    thinking: Callable[[Thinking], Json] = _effort
+    thinking: Dialect = dialects.effort
     settings: Json = field(default_factory=dict)  # where it differs from the defaults of Settings
 
 
 _OPENAI = Preset("https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6.2-sol", prices="openai")
 _RESPONSES = replace(
     _OPENAI,
-    thinking=_responses,
+    thinking=dialects.responses,
     settings={
         "wire": "responses",
         "limit_field": "max_output_tokens",
@@ -73,20 +35,22 @@ _QWEN = Preset(
     "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
     "DASHSCOPE_API_KEY",
     "qwen-plus",
-    thinking=lambda thinking: {"enable_thinking": bool(thinking)},
+    thinking=dialects.qwen,
 )
-_GLM = Preset("https://api.z.ai/api/paas/v4", "ZAI_API_KEY", "glm-5.3", prices="zai", thinking=_glm)
+_GLM = Preset(
+    "https://api.z.ai/api/paas/v4", "ZAI_API_KEY", "glm-5.3", prices="zai", thinking=dialects.glm
+)
 _KIMI = Preset(
     "https://api.moonshot.ai/v1",
     "MOONSHOT_API_KEY",
     "kimi-k3",
     prices="moonshotai",
-    thinking=_switch,
+    thinking=dialects.switch,
     settings={"needs_reasoning": True},
 )
 
 
-def _self_hosted(port: int, name: str, thinking: Callable[[Thinking], Json]) -> Preset:
+def _self_hosted(port: int, name: str, thinking: Dialect) -> Preset:
     settings = {"json_mode": "json_schema", "max_tokens": 4096}
     url = f"http://localhost:{port}/v1"
     return Preset(url, f"{name}_API_KEY", needs_key=False, thinking=thinking, settings=settings)
@@ -99,7 +63,7 @@ PRESETS = {
         "ANTHROPIC_API_KEY",
         "claude-sonnet-5-6",
         prices="anthropic",
-        thinking=_claude,
+        thinking=dialects.claude,
         settings={"wire": "anthropic", "json_mode": None, "max_tokens": 16_384},
     ),
     "openai": _RESPONSES,
@@ -110,7 +74,7 @@ PRESETS = {
         "DEEPSEEK_API_KEY",
         "deepseek-flash",
         prices="deepseek",
-        thinking=_switch,
+        thinking=dialects.switch,
         settings={"needs_reasoning": True},
     ),
     "qwen": _QWEN,
@@ -124,7 +88,7 @@ PRESETS = {
         "OPENROUTER_API_KEY",
         "openrouter/auto",
         prices="openrouter",
-        thinking=_openrouter,
+        thinking=dialects.openrouter,
     ),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -143,28 +107,36 @@ PRESETS = {
         prices="mistral",
         settings={"json_mode": "json_schema", "alternate": True, "stream_usage": False},
     ),
-    "ollama": _self_hosted(11434, "OLLAMA", _effort),
-    "vllm": _self_hosted(8000, "VLLM", _template),
-    "llamacpp": _self_hosted(8080, "LLAMACPP", _template),
+    "ollama": _self_hosted(11434, "OLLAMA", dialects.effort),
+    "vllm": _self_hosted(8000, "VLLM", dialects.template),
+    "llamacpp": _self_hosted(8080, "LLAMACPP", dialects.template),
     "local": Preset(
         "",
         "",
         needs_key=False,
-        thinking=_template,
-        settings={"json_mode": "json_schema", "protocol": "json", "window": 8192, "images": False},
+        thinking=dialects.template,
+        settings={
+            "json_mode": "json_schema",
+            "protocol": "json",
+            "window": 8192,
+            "images": False,
+            "fields": {"temperature": 0},  # a small model follows instructions best so
+        },
     ),
 }
 
 
-def settings_for(vendor: str, name: str, *, own_host: bool) -> Json:
-    """A preset's settings, with what follows from the model's name and where it is served."""
-    settings = {"wire": "chat", "json_mode": "json_object", "max_tokens": 8192, "fields": {}}
-    settings |= PRESETS[vendor].settings
-    if vendor == "openai-chat" and (own_host or re.match(r"gpt-[5-9]|o\d", name)):
-        settings["limit_field"] = "max_completion_tokens"  # other servers silently ignore this one
-    if settings["wire"] == "anthropic" or (vendor == "openrouter" and "claude" in name):
-        # One marker at the top level follows the end of the prompt, so no message ever changes.
-        settings |= {"bound_reasoning": True, "fields": {"cache_control": {"type": "ephemeral"}}}
-    if re.search("stral|mixtral|gemma", name, re.IGNORECASE):
-        settings["alternate"] = True
-    return settings
+def _cloud(name: str, key_variable: str, prices: str) -> dict[str, Preset]:
+    """It serves each of the three wires, as `azure-chat` and so on. Its bare name picks one."""
+    bare = Preset("", key_variable, needs_key=False, prices=prices)
+    presets = {name: bare}
+    for maker in ("anthropic", "openai-chat", "openai-responses"):
+        like = PRESETS[maker]
+        wired = replace(bare, thinking=like.thinking, settings=like.settings)
+        presets[f"{name}-{maker.removeprefix('openai-')}"] = wired
+    return presets
+
+
+PRESETS |= _cloud("azure", "AZURE_OPENAI_API_KEY", "azure")
+PRESETS |= _cloud("bedrock", "AWS_BEARER_TOKEN_BEDROCK", "aws")
+PRESETS |= _cloud("vertex", "", "google")

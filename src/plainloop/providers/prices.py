@@ -23,6 +23,8 @@ def fixed(per_million: Mapping[str, float]) -> Price:
         if value != 0:
             check_positive(f"The {name} price", value)
     rates = dict(per_million)
+    if "cache_write" in rates:  # the user knows how long their cache lasts
+        rates["cache_write_1h"] = rates["cache_write"]
     return lambda usage: _cost(usage, rates)
 
 
@@ -48,14 +50,16 @@ def listed_window(provider: str | None, model: str) -> int | None:
 
 
 def _cost(usage: Json, per_million: dict[str, float]) -> float:
-    read, written = usage.get("cache_read_tokens", 0), usage.get("cache_write_tokens", 0)
+    read = usage.get("cache_read_tokens", 0)
+    written = usage.get("cache_write_tokens", 0)
+    written_for_an_hour = min(written, usage.get("cache_write_1h_tokens", 0))
     plain = per_million["input"]
-    return (
-        float(
-            max(0, usage.get("input_tokens", 0) - read - written) * plain
-            + usage.get("output_tokens", 0) * per_million["output"]
-            + read * per_million.get("cache_read", plain)
-            + written * per_million.get("cache_write", plain)
-        )
-        / 1e6
+    millionths = (
+        max(0, usage.get("input_tokens", 0) - read - written) * plain
+        + usage.get("output_tokens", 0) * per_million["output"]
+        + read * per_million.get("cache_read", plain)
+        + (written - written_for_an_hour) * per_million.get("cache_write", plain)
+        + written_for_an_hour * per_million.get("cache_write_1h", 2 * plain)
+        + usage.get("web_searches", 0) * per_million.get("web_searches", 0)
     )
+    return float(millionths) / 1e6

@@ -12,8 +12,10 @@ from plainloop.providers.wire import (
     Listener,
     Parser,
     data_url,
+    identity,
     new_reply,
     new_usage,
+    stated_cost,
     system_messages,
 )
 
@@ -23,7 +25,7 @@ MESSAGES = "input"
 
 def head(model: Settings, system: str, tools: list[Json]) -> tuple[Json, list[Json]]:
     # Left unsaid, `strict` is on, and makes every optional parameter required.
-    offered = [{"type": "function", **tool, "strict": False} for tool in tools]
+    offered = [{"type": "function", **tool, "strict": "strict" in tool} for tool in tools]
     # Recent models never cache the top-level `instructions`.
     return {"store": False, "tools": offered}, system_messages(system)
 
@@ -34,6 +36,11 @@ def tail(model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json:
         step = {"type": "json_schema", "name": "step", "schema": schema, "strict": False}
         fields["text"] = {**model.fields.get("text", {}), "format": step}
     return fields
+
+
+def answer_format(model: Settings, schema: Json) -> Json:
+    wanted = {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}
+    return {"text": {**model.fields.get("text", {}), "format": wanted}}
 
 
 def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json]:
@@ -133,6 +140,7 @@ class _Parser(Parser):
             native.pop()
         usage = self.response.get("usage") or {}
         cached = usage.get("input_tokens_details") or {}
+        searches = sum(1 for item in self.items if item["type"] == "web_search_call")
         incomplete = self.response.get("incomplete_details") or {}
         return new_reply(
             incomplete.get("reason") or self.response.get("status") or "",
@@ -147,6 +155,7 @@ class _Parser(Parser):
             calls=calls,
             refusal=self._said("refusal"),
             native=native,
+            stated=identity(self.response) | stated_cost(usage) | {"web_searches": searches},
         )
 
 

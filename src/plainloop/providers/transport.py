@@ -1,6 +1,7 @@
 """One request over HTTP, and its reply through a parser."""
 
 import asyncio
+import codecs
 import io
 import json
 import logging
@@ -19,6 +20,7 @@ from plainloop.providers.wire import Parser
 MAX_REPLY_BYTES = 128 * 2**20
 MAX_SECONDS = 3600  # keep-alive comments can hold off the silence timeout for ever
 _AT_ONCE = 2**20  # aiohttp wants a larger body as a file, to send it in pieces
+_BEFORE_THE_START = codecs.BOM_UTF8 + b" \t\r\n"
 
 log = logging.getLogger("plainloop.wire")
 
@@ -31,6 +33,7 @@ async def exchange(
     *,
     silence: float,
     redact: Callable[[str], str],
+    unframed: Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]] = lambda chunks: chunks,
 ) -> Json:
     import aiohttp
 
@@ -50,13 +53,16 @@ async def exchange(
             if status != 200:
                 text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
                 raise from_response(status, response.headers, text)
-            reply = await read_reply(chunks, parser)
+            reply = await read_reply(unframed(chunks), parser)
             if not response.content.is_eof():  # only a finished response frees its connection
                 with suppress(TimeoutError, aiohttp.ClientError):
                     await asyncio.wait_for(response.content.wait_eof(), 0.2)
             return reply
     except TimeoutError:
         failure = ModelError(f"the server was silent for too long (timeout={silence:g})", "timeout")
+    except aiohttp.ClientConnectorCertificateError as error:
+        failure = ModelError(f"its certificate is refused: {error.certificate_error}", "connection")
+        failure.retryable = False
     except aiohttp.ClientError as error:
         failure = ModelError(str(error) or type(error).__name__, "connection")
     finally:
@@ -99,8 +105,10 @@ async def read_reply(chunks: AsyncIterator[bytes], parser: Parser) -> Json:
     events, whole = _Events(), None
     try:
         async for chunk in chunks:
-            if whole is None and (start := chunk.lstrip()):
-                whole = bytearray() if start[:1] in b"{[<" else False
+            if whole is None:
+                chunk = chunk.lstrip(_BEFORE_THE_START)
+                if chunk:
+                    whole = bytearray() if chunk[:1] in b"{[<" else False
             if isinstance(whole, bytearray):
                 whole += chunk
                 continue
@@ -149,8 +157,14 @@ class _Events:
     def __init__(self) -> None:
         self.partial: list[bytes] = []
         self.data: list[bytes] = []
+        self.after_cr = False
 
     def add(self, chunk: bytes) -> Iterator[str]:
+        # A line may end with CR, LF or both, and a chunk may end between the two.
+        if self.after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self.after_cr = chunk.endswith(b"\r")
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, rest = chunk.split(b"\n")
         if lines:
             lines[0], self.partial = b"".join([*self.partial, lines[0]]), []

@@ -1,8 +1,9 @@
 """What the three wire formats have in common."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 from plainloop.core.prompts import Prompts
 from plainloop.core.records import StopReason
@@ -45,6 +46,9 @@ class Wire(Protocol):
 
     def tail(self, model: Settings, *, forbid_tools: bool, schema: Json | None) -> Json: ...
 
+    def answer_format(self, model: Settings, schema: Json) -> Json:
+        """The fields that make the provider enforce this schema on a final answer."""
+
     def parser(self, listen: Listener) -> Parser: ...
 
 
@@ -70,8 +74,13 @@ def new_reply(
     calls: list[Json] | None = None,
     refusal: str = "",
     native: object = None,
+    stated: Json | None = None,
 ) -> Json:
-    """`reason` is the provider's word for why it stopped; each call has id, name and arguments."""
+    """`reason` is the provider's word for why it stopped; each call has id, name and arguments.
+
+    `stated` is not journalled. It may have the reply's `id`, its `model`, its `cost`, and counts
+    of what is billed apart from tokens.
+    """
     stop = _BY_REASON.get(reason.lower(), "unfinished")
     stop = "refusal" if refusal else stop
     return {
@@ -90,7 +99,29 @@ def new_reply(
         "detail": "" if stop == "end" else refusal or reason,
         "usage": usage,
         "native": native,
+        "stated": stated or {},
     }
+
+
+def identity(body: Json) -> Json:
+    return {name: body[name] for name in ("id", "model") if isinstance(body.get(name), str)}
+
+
+def stated_cost(usage: Json) -> Json:
+    """In USD, as OpenRouter or xAI gives it."""
+    if _is_amount(ticks := usage.get("cost_in_usd_ticks")):
+        return {"cost": ticks / 1e10}
+    if not _is_amount(cost := usage.get("cost")):
+        return {}
+    # With the user's own key for the upstream provider, `cost` is only OpenRouter's fee.
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+    if usage.get("is_byok") and _is_amount(upstream):
+        return {"cost": float(cost + upstream)}
+    return {"cost": float(cost)}
+
+
+def _is_amount(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 def as_text(arguments: object) -> str:

@@ -13,12 +13,11 @@ from functools import partial
 from plainloop.core.decide import Ask, as_record
 from plainloop.core.records import BreakData, DiscardedData, ReplyData
 from plainloop.core.rejections import OVERFLOWED
-from plainloop.core.replies import reply_record
 from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.errors import ModelError
 from plainloop.providers.attempts import until_it_works
-from plainloop.providers.failures import StaleThinking
+from plainloop.providers.failures import StaleThinking, WrongWire
 from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
 from plainloop.runtime import hooks, tracing
@@ -79,10 +78,9 @@ async def send(active: ActiveRun, request: Request) -> ReplyData | None:
     return None
 
 
-async def _send(active: ActiveRun, request: Request) -> ReplyData:
+async def _send(active: ActiveRun, request: Request) -> ReplyData | None:
     journal = active.journal
-    target = await request.model._connect()
-    journal.secrets |= request.model._secrets  # connecting may have found another key
+    await request.model._endpoint.ready(request.model._settings)
     action = Ask(request.max_tokens, request.last, request.without)
     body, sha256 = request.requests.build(request.state, action)
     await journal.append("request", {**as_record(action), "sha256": sha256, **request.made_of})
@@ -93,7 +91,10 @@ async def _send(active: ActiveRun, request: Request) -> ReplyData:
     live = Live(journal.tell if is_heard and not is_screened else None, request.state)
     seconds = _seconds_for(journal, request)
     async with nullcontext() if seconds is None else asyncio.timeout(seconds):
-        reply = await _exchange(journal, request, target, body, live)
+        try:
+            reply = await _exchange(journal, request, body, live)
+        except WrongWire:  # the next request is set up for the other
+            return None
 
     passed = await hooks.on_reply(active, reply, request.state) if is_screened else reply
     if is_heard and is_screened:
@@ -114,9 +115,7 @@ def _seconds_for(journal: Journal, request: Request) -> float | None:
     return seconds
 
 
-async def _exchange(
-    journal: Journal, request: Request, target: tuple[str, dict[str, str]], body: bytes, live: Live
-) -> ReplyData:
+async def _exchange(journal: Journal, request: Request, body: bytes, live: Live) -> ReplyData:
     async def discard(error: ModelError, retry_in: float | None) -> None:
         live.start_again()
         await journal.append("discarded", DiscardedData(reason=str(error), retry_in=retry_in))
@@ -125,11 +124,12 @@ async def _exchange(
         return not journal.state.run.stopped
 
     model = request.model
-    with tracing.chat(model._settings, request.max_tokens, journal.session) as span:
-        parsed = await until_it_works(model, target, body, live.add, discard, is_wanted)
+    with tracing.chat(model, request.max_tokens, journal.session) as span:
+        parsed = await until_it_works(model, body, live.add, discard, is_wanted)
+        journal.secrets |= model._endpoint.secrets  # signing in may have found another
         live.flush()
-        reply = reply_record(request.state, parsed, request.max_tokens)
+        parsed = request.requests.offer.in_our_terms(parsed)
+        reply = model._priced_reply(request.state, parsed, request.max_tokens)
         request.usage = reply["usage"]
-        request.usage["cost"] = model._price(request.usage)
-        tracing.replied(span, reply)
+        tracing.replied(span, reply, parsed["stated"])
     return reply

@@ -111,7 +111,7 @@ class Journal:
 
     def keep_secrets_of(self, model: Model) -> None:
         for one in model._with_fallbacks:
-            self.secrets |= one._secrets
+            self.secrets |= one._endpoint.secrets
 
     def redact(self, text: str) -> str:
         """For an error or a log, which loses nothing by hiding other runs' secrets too."""

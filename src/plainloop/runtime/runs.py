@@ -271,4 +271,5 @@ def result_of(runner: Runner | None, run: Run, session: str, user: str | None) -
         reason=end.get("reason"),
         detail=end.get("detail"),
         warnings=list(run.warnings),
+        model=run.answered_by,
     )

@@ -4,6 +4,8 @@ They start as the agent's, and each extension's `prepare` may change them. Whate
 from the journal's setup is recorded, because a request is rendered from records alone.
 """
 
+from dataclasses import replace
+
 from plainloop.core.text import Json
 from plainloop.errors import UsageError
 from plainloop.runtime.active import AgentRun
@@ -43,7 +45,8 @@ def _prepared(active: AgentRun) -> Setup | None:
             setup = changed
         elif changed is not None:
             raise UsageError(f"{extension.name}.prepare must return a Setup or None.")
-    return setup
+    model = setup.model._serving(has_tools=bool(setup.tools))
+    return setup if model is setup.model else replace(setup, model=model)
 
 
 def _choose_tools(active: AgentRun, offered: Json, taken_away: list[str]) -> None:

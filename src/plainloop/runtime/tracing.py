@@ -4,14 +4,21 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from urllib.parse import urlsplit
 
 from plainloop.core.conversation import CallState
 from plainloop.core.records import ReplyData
-from plainloop.core.settings import Settings
 from plainloop.core.state import Run
 from plainloop.core.text import Json
+from plainloop.providers.model import Model
 
-_PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
+}
 _NO_SPAN = nullcontext()
 
 
@@ -36,9 +43,10 @@ def tool_call(call: CallState) -> AbstractContextManager[Any]:
     return _span("execute_tool", call.name, attributes, failure)
 
 
-def chat(model: Settings, max_tokens: int, session: str) -> AbstractContextManager[Any]:
+def chat(asked: Model, max_tokens: int, session: str) -> AbstractContextManager[Any]:
     if not _is_on():
         return _NO_SPAN
+    model = asked._settings
     vendor = model.vendor.partition("-")[0]
     attributes = {
         "provider.name": _PROVIDERS.get(vendor, vendor),
@@ -46,10 +54,11 @@ def chat(model: Settings, max_tokens: int, session: str) -> AbstractContextManag
         "request.max_tokens": max_tokens,
         "conversation.id": session,
     }
-    return _span("chat", model.name or model.spec, attributes, lambda: None)
+    server = urlsplit(asked._endpoint.url).hostname
+    return _span("chat", model.name or model.spec, attributes, lambda: None, server)
 
 
-def replied(span: Any, reply: ReplyData) -> None:
+def replied(span: Any, reply: ReplyData, stated: Json) -> None:
     if not span:
         return
     usage = reply["usage"]
@@ -57,7 +66,10 @@ def replied(span: Any, reply: ReplyData) -> None:
         "usage.input_tokens": usage.get("input_tokens"),
         "usage.output_tokens": usage.get("output_tokens"),
         "usage.cache_read.input_tokens": usage.get("cache_read_tokens"),
-        "usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),
+        "usage.cache_write.input_tokens": usage.get("cache_write_tokens"),
+        "usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),  # its earlier name
+        "response.id": stated.get("id"),
+        "response.model": stated.get("model"),
         "response.finish_reasons": [reply.get("reason", reply["stop"])],
     }
     _note(span, attributes)
@@ -73,7 +85,11 @@ def _is_on() -> bool:
 
 @contextmanager
 def _span(
-    operation: str, name: str | None, attributes: Json, failure: Callable[[], str | None]
+    operation: str,
+    name: str | None,
+    attributes: Json,
+    failure: Callable[[], str | None],
+    server: str | None = None,
 ) -> Iterator[Any]:
     from opentelemetry import trace
 
@@ -85,6 +101,8 @@ def _span(
         set_status_on_exception=False,
     ) as span:
         _note(span, attributes)
+        if server:
+            span.set_attribute("server.address", server)
         try:
             yield span
         except Exception as error:

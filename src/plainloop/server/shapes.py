@@ -69,6 +69,7 @@ class Run(Accepted):
     calls: list[Call]
     pending: list[Pending]
     warnings: list[str]
+    model: str | None
 
 
 class Listing(BaseModel, Generic[T]):

@@ -92,7 +92,7 @@ class AskRunner:
 
     async def _ask(self, active: ActiveRun) -> Finish | None:
         """Try once. A Finish says why no request can be made."""
-        model = first_that_is_up(active.run, self.model)
+        model = first_that_is_up(active.run, self.model)._serving(bool(self.definitions))
         try:
             made_of = await self._store_parts(active, model)
         except hooks.Refused as refused:

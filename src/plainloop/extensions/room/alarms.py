@@ -9,6 +9,7 @@ from plainloop.runtime.extension import Proceed
 
 _GROWTH_STEPS = 5
 _GROWTH_TOKENS = 20_000
+_OLLAMA_WINDOW = 4096  # its default on most machines, which no request can change
 _DOUBT = (
     "The provider refused a request without stating a limit, and then took a shorter one. "
     "If its context size is the cause, give that size as Model(window=...)."
@@ -37,11 +38,17 @@ async def watched(active: ActiveRun, request: Request, proceed: Proceed) -> Repl
 def _truncation(state: State, sent: int, count: int) -> str | None:
     """Some servers drop what does not fit their window, and answer as if nothing happened."""
     # What an image costs varies too much for the estimate to be evidence.
-    if sent - count < 1000 or count > sent * 0.5 or state.has_images:
+    if state.has_images:
         return None
+    is_ollama = state.model.vendor == "ollama"
+    lost_half = sent - count >= 1000 and count <= sent * 0.5
+    stopped_at_default = is_ollama and count <= _OLLAMA_WINDOW < sent * 0.85
+    if not (lost_half or stopped_at_default):
+        return None
+    how = " with OLLAMA_CONTEXT_LENGTH" if is_ollama else ""
     return (
         f"The server seems to have truncated the prompt: about {sent:,} tokens were sent and it "
-        f"counted {count:,}. Raise its context size, and give that size as Model(window=...)."
+        f"counted {count:,}. Raise its context size{how}, and give that size as Model(window=...)."
     )
 
 

@@ -1,0 +1,48 @@
+"""The part of `apply` and of rendering that follows images which a provider has refused.
+
+The policy is in extensions/images.py. Frozen: it decides what later requests hold.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from plainloop.core.conversation import Content, Reply
+from plainloop.core.records import ImagesRefusedData
+
+if TYPE_CHECKING:
+    from plainloop.core.state import State
+
+
+class RefusedImages(NamedTuple):
+    """Those in `history[start:stop]`. Any other model is still sent them."""
+
+    origin: tuple[str, ...]
+    start: int
+    stop: int
+    note: str
+    is_proved: bool = False  # a request without them has been taken
+
+
+def refused(state: "State", data: ImagesRefusedData) -> None:
+    start = data["start"]
+    refusal = RefusedImages(state.model.origin, start, len(state.history), data["note"])
+    state.refused_images += (refusal,)
+    if any(isinstance(item, Reply) for item in state.history[start:]):
+        state.last_break = len(state.history)
+
+
+def request_taken(state: "State") -> None:
+    if state.refused_images and not state.refused_images[-1].is_proved:
+        state.refused_images = tuple(one._replace(is_proved=True) for one in state.refused_images)
+
+
+def run_ended(state: "State") -> None:
+    """If no request was taken without them either, they were not the cause, and come back."""
+    state.refused_images = tuple(one for one in state.refused_images if one.is_proved)
+
+
+def unless_refused(state: "State", content: Content, index: int) -> Content:
+    if content.images:
+        for refusal in state.refused_images:
+            if refusal.origin == state.model.origin and refusal.start <= index < refusal.stop:
+                return Content(f"{content.text}\n{refusal.note}", role=content.role)
+    return content
