@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from plainloop.cli import (
     chat,
+    checking,
     evaluating,
     inspecting,
     keys,
@@ -40,7 +41,7 @@ def _app() -> App:
         *(inspecting.pending, running.approve, running.deny),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
         *(inspecting.export, inspecting.import_, evaluating.eval_, tools.tools, mcp_server.mcp),
-        *(serving.serve, serving.worker, upkeep.backup, upkeep.prune),
+        *(checking.check, serving.serve, serving.worker, upkeep.backup, upkeep.prune),
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)

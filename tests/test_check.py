@@ -1,0 +1,81 @@
+"""`plainloop check`, against a provider with one fault at a time."""
+
+import json
+import re
+
+import pytest
+from support.replies import Say, use
+from support.server import SPECS, Raw
+
+
+def able(request):
+    text = request.raw.decode()
+    if codes := re.findall(r'"(?:content|text|output)":"(\d{4})"', text):
+        return f"It is {codes[0]}."
+    if "get_door_code" in text:
+        doors = ["north", "south"] if "both calls" in text else ["north"]
+        thought = "Hmm." if re.search('"(thinking|reasoning|reasoning_effort)":', text) else ""
+        return Say(calls=[use("get_door_code", door=door) for door in doors], thought=thought)
+    if "Lisbon" in text:
+        return '{"city": "Lisbon", "degrees": 21}'
+    if "colour" in text:
+        return "Red"
+    return Say("One, two", cached=500 if "second" in text else 0)
+
+
+@pytest.fixture
+def check(provider, cli):
+    def run(*flags, spec=SPECS["chat"], answer=able):
+        provider.script(otherwise=answer)
+        return cli("check", "-m", spec, "--base-url", f"{provider.url}/v1", *flags)
+
+    return run
+
+
+def outcomes(done):
+    return {row["name"]: row["outcome"] for row in json.loads(done.stdout)["checks"]}
+
+
+def test_a_sound_provider_passes_all_eight(check, wire):
+    done = check(spec=SPECS[wire])
+    assert done.returncode == 0 and len(re.findall(r"^[a-z ]{23}ok", done.stdout, re.M)) == 8
+    assert re.search(r"tokens in.*\$0\.\d+\nAn agent can work", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("sign", "name", "advice", "code"),
+    [
+        (b'"stream":true', "streaming", "stream=False", 1),
+        (b'"stream":false', "plain answer", "stream=True", 0),
+        (b"image_url", "image", "images=False", 0),
+        (b'"reasoning_content"', "thinking across calls", "send_reasoning=False", 0),
+    ],
+)
+def test_one_fault_fails_one_check_and_names_its_option(check, sign, name, advice, code):
+    def answer(request):
+        return Raw({"error": "Not \x1b[31mhere"}, 400) if sign in request.raw else able(request)
+
+    done = check(answer=answer)
+    assert re.findall(r"^(.{23})failed", done.stdout, re.M) == [name.ljust(23)]
+    assert done.returncode == code and f"Try {advice}" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_an_option_can_be_tried(check):
+    def answer(request):
+        return Raw("No", 400) if request.body["stream"] else able(request)
+
+    done = check("--option", "stream=False", "--option", "thinking=low", "--json", answer=answer)
+    assert done.returncode == 0 and outcomes(done)["tool call"] == "ok"
+    assert check("--option", "straem=false").returncode == check("--option", "x").returncode == 2
+
+
+def test_a_model_that_makes_no_call_cannot_be_an_agent(check):
+    done = check(answer="I cannot open doors.")
+    assert done.returncode == 1 and 'Try protocol="json"' in done.stdout
+    assert "An agent cannot work" in done.stdout
+
+
+def test_a_wrong_key_is_said_once(check, provider):
+    done = check("--json", answer=Raw({"error": "No such key"}, 401))
+    assert (done.returncode, len(provider.requests)) == (1, 1)
+    assert list(outcomes(done).values()) == ["failed", *["skipped"] * 7]
