@@ -1,7 +1,10 @@
 """Files in one folder."""
 
+import gzip
 import os
 import re
+import struct
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -129,16 +132,56 @@ def test_a_store_is_private_before_its_first_use(files, folder):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-def test_line_ends_and_a_bom_are_unseen_and_kept(files, folder, end, mark):
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("gbk", ""), *product(["utf-8", "utf-16-le", "utf-16-be", "gb18030"], ["", "\ufeff"])],
+)
+def test_the_encoding_line_ends_and_bom_are_unseen_and_kept(files, folder, end, encoding, mark):
     path = folder / "a.txt"
-    path.write_bytes(f"{mark}一{end}two{end}three{end}".encode())
-    assert ran(files, "read_file", path="a.txt").result == "一\ntwo\nthree\n"
+    path.write_bytes(f"{mark}你{end}two{end}three{end}".encode(encoding))
+    assert ran(files, "read_file", path="a.txt").result == "你\ntwo\nthree\n"
     assert ran(files, "search_files", text="three", path="a.txt").result == "a.txt:3: three"
-    ran(files, "edit_file", path="a.txt", old="一\ntwo", new="1\n2\n\\1")
-    assert path.read_bytes().decode() == f"{mark}1{end}2{end}\\1{end}three{end}"
-    ran(files, "write_file", path="a.txt", content="a\nb\n")
-    assert path.read_bytes().decode() == f"{mark}a{end}b{end}"
+    ran(files, "edit_file", path="a.txt", old="你\ntwo", new="1\n二\n\\1")
+    assert path.read_bytes().decode(encoding) == f"{mark}1{end}二{end}\\1{end}three{end}"
+    ran(files, "write_file", path="a.txt", content="a\n三\n")
+    assert path.read_bytes().decode(encoding) == f"{mark}a{end}三{end}"
+
+
+@pytest.mark.parametrize(
+    "text", ["中", "你好", "联通", "张三,100", "朱镕基", "這是繁體中文的檔案。", "吉祥𠮷，好😀"]
+)
+def test_a_short_chinese_file_is_read_and_searched(files, folder, text):
+    (folder / "a").write_bytes(text.encode("gb18030"))
+    assert ran(files, "read_file", path="a").result == text
+    assert ran(files, "search_files", text=text[0]).result == f"a:1: {text}"
+
+
+def test_chinese_that_comes_late_in_a_file_decides_its_encoding(files, folder):
+    start = b"plain\n" * 50_000
+    (folder / "a").write_bytes(start + "结束".encode("gbk"))
+    assert ran(files, "search_files", text="结束").result == "a:50001: 结束"
+    ran(files, "edit_file", path="a", old="结束", new="完成")
+    assert (folder / "a").read_bytes() == start + "完成".encode("gbk")
+
+
+@pytest.mark.parametrize(
+    ("new", "why"),
+    [("好😀", "has no '😀'"), ("目录", "look like another")],  # the second is valid UTF-8 too
+)
+def test_text_that_gbk_cannot_keep_is_refused_before_anyone_is_asked(folder, new, why):
+    (folder / "a").write_bytes(data := "你好".encode("gbk"))
+    files = Workspace(folder, write=True, approval=True)
+    assert why in ran(files, "edit_file", path="a", old="你好", new=new).result
+    assert why in ran(files, "write_file", path="a", content=new).result
+    assert (folder / "a").read_bytes() == data
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8-sig"])
+def test_a_diff_shows_the_text_in_any_encoding(folder, encoding):
+    (folder / "a").write_bytes("你好\r\n世界\r\n".encode(encoding))
+    files = Workspace(folder, write=True, approval=True)
+    agent = agent_calling([files], call("edit_file", path="a", old="你好", new="再见"))
+    assert agent.run_sync("Go").pending[0].preview.endswith("@@\n-你好\n+再见\n 世界")
 
 
 def test_an_edit_leaves_mixed_line_ends_alone(files, folder):
@@ -227,7 +270,23 @@ def test_the_pages_of_a_large_file_add_up_to_it(files, folder, text):
     assert "".join(pages) == text and len(pages) > 1
 
 
-@pytest.mark.parametrize("data", [PNG, "你好".encode("gbk"), "hello".encode("utf-16")])
+NOT_READ = {
+    "png": PNG,
+    "gzip": gzip.compress(b"hello", mtime=0),
+    "small numbers": struct.pack("<4H", 1, 2, 3, 4),
+    "C strings": b"abc\0def\0",
+    "valid GBK with control bytes": b"\x01\x02\xc4\xe3\xba\xc3",
+    "a BOM by chance": b"\xff\xfe\x10\xc4\0\0\0\0",
+    "UTF-32": "hello".encode("utf-32"),
+    "English": "it’s fine".encode("cp1252"),
+    "German": "Größe der Häuser".encode("cp1252"),
+    "Shift JIS": "こんにちは世界".encode("shift_jis"),
+    "EUC-JP": "こんにちは世界".encode("euc_jp"),
+    "damaged UTF-8": "café, thé, ".encode() + b"r\xe9sum",
+}
+
+
+@pytest.mark.parametrize("data", NOT_READ.values(), ids=NOT_READ)
 def test_a_binary_file_is_named_as_such_and_left_alone(files, folder, data):
     (folder / "a").write_bytes(data)
     assert "binary file, or text that is not UTF-8" in ran(files, "read_file", path="a").result

@@ -5,6 +5,7 @@ import shutil
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
 
@@ -12,6 +13,7 @@ from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
 from plainloop.stores.sqlite_file import is_store_file
 from plainloop.tools.name_pattern import NamePattern
+from plainloop.tools.text_encoding import BOM, encoding_of
 
 _UNWALKED = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 _TEMPLATES = ".example", ".sample", ".template"
@@ -76,18 +78,25 @@ class Folder:
         if not path.is_file():  # which also keeps a pipe from blocking for ever
             kind = "a folder" if path.is_dir() else "not an ordinary file"
             raise Failure(f"{name} is {kind}." if path.exists() else f"There is no file {name}.")
-        encoding, newline = ("utf-8", "") if exactly else ("utf-8-sig", None)
+        newline = "" if exactly else None
         try:
-            with path.open(encoding=encoding, newline=newline) as file:
+            with (
+                path.open("rb") as raw,
+                TextIOWrapper(raw, encoding_of(raw), None, newline) as file,
+            ):
+                file.seek(0)
                 if "\0" in file.read(8000):
                     raise UnicodeError
                 file.seek(0)
+                if not exactly and file.read(1) != BOM:
+                    file.seek(0)
                 yield file
         except UnicodeError:
             size = f"{path.stat().st_size:,} bytes"
-            raise Failure(f"{name} is a binary file, or text that is not UTF-8 ({size}).") from None
+            what = "a binary file, or text that is not UTF-8, UTF-16 or GBK"
+            raise Failure(f"{name} is {what} ({size}).") from None
 
-    def replace(self, path: Path, text: str) -> None:
+    def replace(self, path: Path, data: bytes) -> None:
         """A reader, or a crash, finds the old file or the new one and never a part."""
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".plainloop-{os.urandom(6).hex()}.tmp")
@@ -95,7 +104,7 @@ class Folder:
             with draft.open("xb") as file:
                 if path.exists():
                     shutil.copymode(path, draft)
-                file.write(text.encode())
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

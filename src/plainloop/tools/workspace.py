@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from plainloop.core.text import head
 from plainloop.runtime.invoke import Failure
@@ -18,6 +18,7 @@ from plainloop.tool import Tool, built_in
 from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder
 from plainloop.tools.name_pattern import NamePattern
+from plainloop.tools.text_encoding import BOM, encoded
 from plainloop.typed.content import MAX_TEXT
 
 _PAGE = 10_000  # tokens, outside a run
@@ -26,6 +27,13 @@ _LISTED = 200
 _MATCHES = 50
 _SEARCH_SECONDS = 20
 _writing = threading.Lock()  # two edits of one file must not start from the same text
+
+
+class _Change(NamedTuple):
+    path: Path
+    before: str
+    after: str
+    data: bytes  # the text after, in the file's own encoding
 
 
 class Workspace(Toolkit):
@@ -55,11 +63,13 @@ class Workspace(Toolkit):
     def _changing(
         self,
         function: Callable[..., str],
-        outcome: Callable[..., tuple[Path, str, str]],
+        outcome: Callable[..., _Change],
         approval: bool | Callable[..., Any],
     ) -> Tool:
         def preview(**arguments: Any) -> str:
-            path, before, after = outcome(**arguments)
+            path, before, after, _ = outcome(**arguments)
+            if before.startswith(BOM) and after.startswith(BOM):
+                before, after = before[1:], after[1:]
             return diff(self._folder.name(path), before, after)
 
         return built_in(function, f"write in {self._folder.root}", preview, approval=approval)
@@ -131,7 +141,9 @@ class Workspace(Toolkit):
                 return "\n".join([*lines, "[The search ran out of time. Give a path.]"])
             except (Failure, OSError):
                 unread += 1
-        note = [f"[Not searched: {unread} binary, unreadable or not UTF-8.]"] * bool(unread)
+        note = [f"[Not searched: {unread} binary, unreadable or in an unknown encoding.]"] * bool(
+            unread
+        )
         return "\n".join([*(lines or ["No match."]), *note])
 
     def _under(self, path: str, pattern: str) -> Iterator[Path]:
@@ -153,9 +165,9 @@ class Workspace(Toolkit):
             content: The whole text.
         """
         with _writing:
-            found, _, after = self._written(path, content)
-            self._folder.replace(found, after)
-        return f"Wrote {self._folder.name(found)}."
+            change = self._written(path, content)
+            self._folder.replace(change.path, change.data)
+        return f"Wrote {self._folder.name(change.path)}."
 
     def _edit_file(self, path: str, old: str, new: str, all: bool = False) -> str:
         """Replace some text in a file in the workspace.
@@ -167,18 +179,20 @@ class Workspace(Toolkit):
             all: Replace it wherever it occurs.
         """
         with _writing:
-            found, _, after = self._edited(path, old, new, all)
-            self._folder.replace(found, after)
-        return f"Edited {self._folder.name(found)}."
+            change = self._edited(path, old, new, all)
+            self._folder.replace(change.path, change.data)
+        return f"Edited {self._folder.name(change.path)}."
 
-    def _written(self, path: str, content: str) -> tuple[Path, str, str]:
+    def _written(self, path: str, content: str) -> _Change:
         found = self._writable(path)
-        before = self._whole(found) if found.exists() else ""
-        mark = "\ufeff" * (before.startswith("\ufeff") and not content.startswith("\ufeff"))
-        return found, before, mark + _ending_like(before, content)
+        before, encoding = self._whole(found) if found.exists() else ("", "UTF-8")
+        after = _ending_like(before, content)
+        if before.startswith(BOM) and not after.startswith(BOM):
+            after = BOM + after
+        return _Change(found, before, after, encoded(after, encoding))
 
-    def _edited(self, path: str, old: str, new: str, all: bool = False) -> tuple[Path, str, str]:
-        before = self._whole(found := self._writable(path))
+    def _edited(self, path: str, old: str, new: str, all: bool = False) -> _Change:
+        before, encoding = self._whole(found := self._writable(path))
         pattern = re.compile(r"(?:\r\n|\r(?!\n)|\n)".join(map(re.escape, LINE_END.split(old))))
         if not old or not (count := len(pattern.findall(before))):
             raise Failure(f"That text is not in {path}. Read the file, and copy it exactly.")
@@ -187,7 +201,8 @@ class Workspace(Toolkit):
         if len(before) + count * (len(new) - len(old)) > MAX_TEXT:
             raise Failure(f"The file would be over the limit of {MAX_TEXT:,} characters.")
         new = _ending_like(before, new)
-        return found, before, pattern.sub(lambda match: _ending_like(match[0], new), before)
+        after = pattern.sub(lambda match: _ending_like(match[0], new), before)
+        return _Change(found, before, after, encoded(after, encoding))
 
     def _writable(self, path: str) -> Path:
         found = self._folder.find(path)
@@ -199,11 +214,12 @@ class Workspace(Toolkit):
             raise Failure(f"{path} is read-only.")
         return found
 
-    def _whole(self, path: Path) -> str:
+    def _whole(self, path: Path) -> tuple[str, str]:
+        """The text, and its encoding."""
         with self._folder.open(path, exactly=True) as file:
             if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
                 raise Failure(f"A file of over {MAX_TEXT:,} characters cannot be changed.")
-        return text
+        return text, file.encoding
 
 
 def _as_it_looks(text: str) -> str:
