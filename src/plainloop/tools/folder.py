@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
@@ -12,10 +11,8 @@ from typing import TextIO
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
 from plainloop.stores.sqlite_file import is_store_file
-from plainloop.tools.name_pattern import NamePattern
 from plainloop.tools.text_encoding import BOM, encoding_of
 
-_UNWALKED = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 _TEMPLATES = ".example", ".sample", ".template"
 
 
@@ -45,26 +42,7 @@ class Folder:
             return not path.is_dir()
         return is_store_file(path)
 
-    def walk(self, start: Path, pattern: NamePattern) -> Iterator[Path]:
-        """What fits the pattern under a folder, nearest first. Links to folders are not followed.
-
-        Names are matched before anything is asked of the disk, which costs many times more.
-        """
-        waiting = deque([start])
-        while waiting:
-            folder = waiting.popleft()
-            try:
-                names, inner = _contents(folder)
-            except OSError:
-                continue
-            for name in sorted(pattern.among(self.name(folder), names)):
-                if self._may_show(path := folder / name):
-                    yield path
-            for name in sorted(inner):
-                if name not in _UNWALKED and not self.is_private(path := folder / name):
-                    waiting.append(path)
-
-    def _may_show(self, path: Path) -> bool:
+    def may_show(self, path: Path) -> bool:
         try:
             real = self.find(str(path)) if path.is_symlink() else path
         except Failure:
@@ -110,11 +88,3 @@ class Folder:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _contents(folder: Path) -> tuple[list[str], list[str]]:
-    """All the names in a folder, and those of the folders among them."""
-    with os.scandir(folder) as found:
-        entries = list(found)
-    inner = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    return [entry.name for entry in entries], inner

@@ -7,7 +7,9 @@ from pathlib import PurePath
 
 class NamePattern:
     def __init__(self, pattern: str) -> None:
+        self.last = PurePath(pattern).name
         self._pattern = pattern.lower()
+        self._parts = PurePath(self._pattern).parts
         if pattern.endswith("**"):
             self._pattern += "/*"
         last = PurePath(self._pattern.rpartition("**/")[2]).name
@@ -15,6 +17,10 @@ class NamePattern:
 
     def fits(self, path: str) -> bool:
         return _is_like(PurePath(path.lower()), self._pattern)
+
+    def names(self, name: str) -> bool:
+        """Whether it spells out the name of this file or folder."""
+        return name.lower() in self._parts
 
     def among(self, folder: str, names: list[str]) -> list[str]:
         """Those in one folder that fit. They share the rest of their path, so it is tried once."""

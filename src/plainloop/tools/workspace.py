@@ -19,6 +19,7 @@ from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder
 from plainloop.tools.name_pattern import NamePattern
 from plainloop.tools.text_encoding import BOM, encoded
+from plainloop.tools.walk import Walk
 from plainloop.typed.content import MAX_TEXT
 
 _PAGE = 10_000  # tokens, outside a run
@@ -39,7 +40,8 @@ class _Change(NamedTuple):
 class Workspace(Toolkit):
     """`read_file`, `list_files` and `search_files`; with `write`, `write_file` and `edit_file`.
 
-    With `approval`, each change waits for a person, who is shown its diff.
+    With `approval`, each change waits for a person, who is shown its diff. With `gitignore`,
+    listing and searching leave out what `.gitignore` files name, unless a call names it too.
     """
 
     def __init__(
@@ -48,8 +50,9 @@ class Workspace(Toolkit):
         write: bool = False,
         *,
         approval: bool | Callable[..., Any] = False,
+        gitignore: bool = True,
     ) -> None:
-        self._folder = Folder(folder)
+        self._folder, self._gitignore = Folder(folder), gitignore
         self._tools = [
             built_in(function, f"read in {self._folder.root}", read_only=True)
             for function in (self._read_file, self._list_files, self._search_files)
@@ -108,14 +111,16 @@ class Workspace(Toolkit):
             path: Only under this folder.
             pattern: Only names like this, with * for anything.
         """
-        paths = list(islice(self._under(path, pattern), _LISTED + 1))
+        walk = self._under(path, pattern)
+        paths = list(islice(walk, _LISTED + 1))
         lines = sorted(
             self._folder.name(p) + ("/" if p.is_dir() else f" ({p.stat().st_size})")
             for p in paths[:_LISTED]
             if p.exists()
         )
-        lines += ["[There are more. Give a path or a pattern.]"] * (len(paths) > _LISTED)
-        return "\n".join(lines) or "No files."
+        if len(paths) > _LISTED:
+            lines.append("[There are more. Give a path or a pattern.]")
+        return "\n".join([*(lines or ["No files."]), *walk.notes()])
 
     def _search_files(self, text: str, path: str = ".", pattern: str = "") -> str:
         """Find the lines in the workspace's files that contain some text.
@@ -128,34 +133,34 @@ class Workspace(Toolkit):
         if not text.strip() or len(text) > 1000 or "\n" in text.removesuffix("\n"):
             raise Failure("Give a few words to search for, from one line.")
         wanted = re.compile(re.escape(_as_it_looks(text)), re.I)
+        walk = self._under(path, pattern)
+        return "\n".join([*self._found(walk, wanted), *walk.notes()])
+
+    def _found(self, walk: Walk, wanted: re.Pattern[str]) -> list[str]:
         deadline = time.monotonic() + _SEARCH_SECONDS
         lines, unread = list[str](), 0
-        for found in filter(Path.is_file, self._under(path, pattern)):
+        for found in filter(Path.is_file, walk):
             try:
                 with self._folder.open(found) as file:
                     for number, line in _matches(file, wanted, deadline):
                         if len(lines) == _MATCHES:
-                            return "\n".join([*lines, "[There are more. Narrow the search.]"])
+                            return [*lines, "[There are more. Narrow the search.]"]
                         lines.append(f"{self._folder.name(found)}:{number}: {line}")
             except TimeoutError:
-                return "\n".join([*lines, "[The search ran out of time. Give a path.]"])
+                return [*lines, "[The search ran out of time. Give a path.]"]
             except (Failure, OSError):
                 unread += 1
-        note = [f"[Not searched: {unread} binary, unreadable or in an unknown encoding.]"] * bool(
-            unread
-        )
-        return "\n".join([*(lines or ["No match."]), *note])
+        lines = lines or ["No match."]
+        if unread:
+            lines.append(f"[Not searched: {unread} binary, unreadable or in an unknown encoding.]")
+        return lines
 
-    def _under(self, path: str, pattern: str) -> Iterator[Path]:
+    def _under(self, path: str, pattern: str) -> Walk:
         if not (start := self._folder.find(path)).exists():
             raise Failure(f"There is no file or folder {path}.")
         if re.search(r"\{[^{},]*,", pattern):
             raise Failure("Give one pattern at a time, with no braces.")
-        wanted = NamePattern(pattern)
-        if start.is_dir():
-            yield from self._folder.walk(start, wanted)
-        elif wanted.fits(self._folder.name(start)):
-            yield start
+        return Walk(self._folder, start, NamePattern(pattern), self._gitignore)
 
     def _write_file(self, path: str, content: str) -> str:
         """Create a text file in the workspace, or replace all of one.
