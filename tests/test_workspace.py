@@ -125,9 +125,10 @@ def test_another_agents_store_is_private_and_keeps_working(files, folder, cli):
     assert "Hi again" in cli("show", "s", "--store", folder / "other.db").stdout
 
 
-def test_a_store_is_private_before_its_first_use(files, folder):
+@pytest.mark.parametrize("name", ["other.db", "OTHER.DB"])
+def test_a_store_is_private_before_its_first_use(files, folder, name):
     other = Agent(ScriptedModel("Hi"), store=folder / "other.db")
-    assert "is private" in ran(files, "write_file", path="other.db", content="notes").result
+    assert "is private" in ran(files, "write_file", path=name, content="notes").result
     assert other.run_sync("Go").output == "Hi"
 
 

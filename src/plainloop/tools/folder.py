@@ -10,7 +10,7 @@ from typing import TextIO
 
 from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
-from plainloop.stores.sqlite_file import is_store_file
+from plainloop.stores.sqlite_file import is_store_file, store_paths
 from plainloop.tools.text_encoding import BOM, encoding_of
 
 _TEMPLATES = ".example", ".sample", ".template"
@@ -40,7 +40,8 @@ class Folder:
         name = path.name.lower()
         if name == ".env" or (name.startswith(".env.") and not name.endswith(_TEMPLATES)):
             return not path.is_dir()
-        return is_store_file(path)
+        # On macOS, AGENT.DB is agent.db. A store that is not open yet is known only by name.
+        return is_store_file(path) or str(path).lower() in map(str.lower, store_paths())
 
     def may_show(self, path: Path) -> bool:
         try:
