@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import platform
 from pathlib import Path
 
 import pytest
@@ -162,6 +163,31 @@ def test_it_refuses_where_it_cannot_isolate(folder, tmp_path, monkeypatch, scrip
     with pytest.raises(UsageError, match="No permission" if script else "not installed"):
         Shell(folder)
     assert [tool.name for tool in Shell(folder, sandbox=False)] == ["run_shell"]
+
+
+@pytest.mark.parametrize(
+    ("said", "advice"),
+    [
+        ("bwrap: setting up uid map: Permission denied", "AppArmor"),
+        ("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted", "AppArmor"),
+        ("bwrap: Unknown option --size", "0.7 or newer"),
+    ],
+)
+def test_nobody_is_told_to_install_what_is_there(folder, tmp_path, monkeypatch, said, advice):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    Path("bwrap").write_text(f"#!/bin/sh\necho '{said}' >&2; exit 1")
+    Path("bwrap").chmod(0o755)
+    with pytest.raises(UsageError, match=advice) as raised:
+        Shell(folder)
+    assert "apt-get" not in str(raised.value)
+
+
+def test_on_windows_the_only_advice_is_wsl(shell, folder, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    with pytest.raises(UsageError, match="WSL") as raised:
+        Shell(folder)
+    assert "sandbox" not in str(raised.value)
+    assert "WSL" in shell("echo hi", sandbox=False).result
 
 
 def test_the_home_folder_is_refused(folder, monkeypatch):

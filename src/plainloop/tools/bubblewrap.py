@@ -1,6 +1,7 @@
 """The bubblewrap command that shuts a program into one folder."""
 
 import os
+import platform
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -15,10 +16,14 @@ _SYSTEM = "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"
 _SETTINGS = "alternatives", "ld.so.cache", "localtime", "passwd", "group", "nsswitch.conf", "hosts"
 _NETWORK = "resolv.conf", "ssl/certs", "pki/tls/certs", "pki/ca-trust/extracted"
 _SCRATCH = 512 * 2**20  # bytes in /tmp, which is memory
+_APPARMOR = "setting up uid map: Permission denied", "Failed RTM_NEWADDR"  # as bwrap says it
+NO_WINDOWS = "The shell does not run on Windows itself. Run plainloop in WSL 2."
 
 
 class Bubblewrap:
     def __init__(self, folder: Folder, readable: Iterable[Path], *, network: bool) -> None:
+        if platform.system() == "Windows":
+            raise UsageError(NO_WINDOWS)
         if Path.home().resolve().is_relative_to(folder.root):
             raise UsageError(f"{folder.root} would give a shell your home. Choose a folder in it.")
         self._folder, self._readable = folder, list(readable)
@@ -33,9 +38,8 @@ class Bubblewrap:
         self._program = shutil.which("bwrap") or ""
         if problem := self._problem():
             raise UsageError(
-                f"The shell cannot be isolated here: {problem}. It needs bubblewrap 0.7 or newer, "
-                "on Linux (apt-get install bubblewrap). To run commands with all of your own "
-                "rights instead, give sandbox=False, or --no-sandbox."
+                f"The shell cannot be isolated here: {problem}. {self._advice(problem)} To run "
+                "commands with all of your own rights instead, give sandbox=False, or --no-sandbox."
             )
 
     def command(self) -> list[str]:
@@ -55,3 +59,13 @@ class Bubblewrap:
             return "bwrap is not installed"
         tried = subprocess.run([*self.command(), "/bin/sh", "-c", ":"], capture_output=True, env={})
         return (tried.stderr.decode().strip() or "bwrap failed") if tried.returncode else None
+
+    def _advice(self, problem: str) -> str:
+        if not self._program:
+            return "It needs Linux, and bubblewrap 0.7 or newer (apt-get install bubblewrap)."
+        if any(words in problem for words in _APPARMOR):
+            return (
+                "On Ubuntu 24.04, AppArmor blocks bwrap until its profile bwrap-userns-restrict "
+                "is loaded: docs/troubleshooting.md has the commands."
+            )
+        return "It needs bubblewrap 0.7 or newer, and user namespaces, which many containers deny."

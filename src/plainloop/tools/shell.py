@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import platform
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from plainloop.errors import UsageError
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.toolbox import Toolkit
 from plainloop.tool import built_in
-from plainloop.tools.bubblewrap import Bubblewrap
+from plainloop.tools.bubblewrap import NO_WINDOWS, Bubblewrap
 from plainloop.tools.folder import Folder
 from plainloop.tools.processes import exited, process_tree
 
@@ -70,6 +71,8 @@ class Shell(Toolkit):
         Args:
             command: For bash.
         """
+        if platform.system() == "Windows":
+            raise Failure(NO_WINDOWS)
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"  # noqa: ASYNC240
         limited = f'ulimit -d {int(self._memory * 1024)} 2>/dev/null; exec "$0" -c "$1"'
         sandbox = self._sandbox.command() if self._sandbox else []
