@@ -120,9 +120,10 @@ async def test_an_http_server_that_dies_during_a_call_fails_it():
     assert lost.status == "unknown" and "may have taken effect" in lost.result
 
 
-def test_the_older_sse_transport():
+@pytest.mark.parametrize("kind", [{"type": "sse"}, {}], ids=["named", "not named"])
+def test_the_older_sse_transport(kind):
     port = free_port()
-    entry = {"type": "sse", "url": f"http://127.0.0.1:{port}/sse"}
+    entry = {**kind, "url": f"http://127.0.0.1:{port}/sse"}
     Path("mcp.json").write_text(json.dumps({"mcpServers": {"old": entry}}))
     with over_http("sse", port), MCP("mcp.json") as server:
         assert ran(server, "echo", message="hi").result == "Echo: hi"
@@ -390,3 +391,26 @@ def test_a_tool_that_cannot_be_mended_is_left_out_and_the_rest_work():
             assert len(list(server)) == 9
         assert len(warned) == len(more) and "'array'" in str(warned[0].message)
         assert ran(server, "search").status == "ok"
+
+
+def test_the_newer_transport_works_at_the_older_one_s_url():
+    port = free_port()
+    code = (
+        "from mcp.server import MCPServer; server = MCPServer('new');"
+        "server.tool(name='hello')(lambda: 'hi');"
+        f"server.run('streamable-http', host='127.0.0.1', port={port}, streamable_http_path='/sse')"
+    )
+    with listening([sys.executable, "-c", code], port), MCP(f"http://127.0.0.1:{port}/sse") as new:
+        assert ran(new, "hello").result == "hi"
+
+
+def test_the_client_gives_its_own_name():
+    with MCP(ODD, env={"MORE_TOOLS": json.dumps([{"name": "who"}])}) as server:
+        assert ran(server, "who").result == "plainloop"
+
+
+def test_a_tool_that_is_only_for_the_server_s_app_is_not_offered():
+    callers = {"button": ["app"], "both": ["model", "app"], "unsaid": None}
+    more = [{"name": name, "_meta": {"ui": {"visibility": who}}} for name, who in callers.items()]
+    with MCP(ODD, env={"MORE_TOOLS": json.dumps(more)}) as server:
+        assert {tool.name for tool in server} & set(callers) == {"both", "unsaid"}

@@ -6,6 +6,7 @@ import sys
 import time
 
 NAME = sys.argv[1] if len(sys.argv) > 1 else "odd"
+CLIENT = {}
 LONG = "x" * 64
 TOOLS = ["search", "files.read", f"{LONG}_a", f"{LONG}_b", "查询", "give", "die", "hang", "line"]
 
@@ -16,6 +17,8 @@ def result(name, arguments):
     if name == "die":
         print("out of memory", file=sys.stderr, flush=True)
         os._exit(7)
+    if name == "who":
+        return {"content": [{"type": "text", "text": CLIENT["name"]}]}
     if name == "hang":
         time.sleep(300)
     text = "x" * arguments["size"] if name == "line" else f"{NAME} ran {name}"
@@ -24,6 +27,7 @@ def result(name, arguments):
 
 def answer(method, params):
     if method == "initialize":
+        CLIENT.update(params["clientInfo"])
         return {
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {}},

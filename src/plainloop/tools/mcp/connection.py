@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import CallToolResult, Tool
+from mcp.types import CallToolResult, Implementation, Tool
 from pydantic import ValidationError
 
 from plainloop.core.text import Json, shorten
@@ -18,6 +21,7 @@ from plainloop.tools.mcp.stdio import MAX_MESSAGE, stdio
 
 START_SECONDS = 60  # a launcher may have to download the server first
 MAX_TOOLS = 10_000
+_NOT_STREAMABLE = "HTTP 400", "HTTP 404", "HTTP 405"
 
 
 class Connection:
@@ -123,15 +127,21 @@ class _Link:
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(0 if self.lost.done() else None) as self._starting:
-                    client = Client(
-                        _transport(place, self),
-                        validate_tool_results=False,
-                        middleware=[mend_listing],
-                    )
-                    self.ready.set_result(await stack.enter_async_context(client))
+                    self.ready.set_result(await self._enter(stack, place))
                 await asyncio.shield(self.lost)
         except Exception as error:
             self.lose(self.cause(error), interrupt=False)
+
+    async def _enter(self, stack: AsyncExitStack, place: Place) -> Client:
+        """The newer transport comes first, since some servers have moved to it at the same URL."""
+        try:
+            return await stack.enter_async_context(_client(place, self))
+        except Exception:
+            is_old_url = urlsplit(place.url).path.rstrip("/").endswith("/sse")
+            if not is_old_url or not self.refusal.startswith(_NOT_STREAMABLE):
+                raise
+        self.refusal = ""
+        return await stack.enter_async_context(_client(replace(place, sse=True), self))
 
     def lose(self, cause: str, *, interrupt: bool = True) -> None:
         if not self.lost.done():
@@ -156,6 +166,15 @@ class _Link:
             return task.result()
         finally:
             task.cancel()
+
+
+def _client(place: Place, link: _Link) -> Client:
+    return Client(
+        _transport(place, link),
+        client_info=Implementation(name="plainloop", version=version("plainloop")),
+        validate_tool_results=False,
+        middleware=[mend_listing],
+    )
 
 
 @asynccontextmanager

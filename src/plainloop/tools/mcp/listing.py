@@ -20,7 +20,10 @@ async def mend_listing(message: MCPMessage[Any], call_next: SendNext) -> Json:
     if message.method != "tools/list" or not isinstance(result.get("tools"), list):
         return result
     tools = [_mended(tool) for tool in result["tools"]]
-    return {**result, "tools": [tool for tool in tools if _is_usable(tool)]}
+    return {
+        **result,
+        "tools": [tool for tool in tools if _is_for_models(tool) and _is_usable(tool)],
+    }
 
 
 def _mended(tool: Any) -> Json:
@@ -30,6 +33,14 @@ def _mended(tool: Any) -> Json:
     if isinstance(schema := mended.get("inputSchema") or {}, dict):
         mended["inputSchema"] = {"type": "object", **schema}
     return mended
+
+
+def _is_for_models(tool: Json) -> bool:
+    """A server with an app of its own can have tools that only the app's buttons may call."""
+    match tool:
+        case {"_meta": {"ui": {"visibility": list(callers)}}}:
+            return "model" in callers
+    return True
 
 
 def _is_usable(tool: Json) -> bool:
