@@ -171,6 +171,23 @@ def test_ddgs_is_the_default(monkeypatch):
     assert json.loads(found) == [{"title": "a", "url": "u", "snippet": "text"}]
 
 
+@pytest.mark.parametrize(("fails", "said"), [(False, "No results."), (True, "engine is down")])
+def test_no_hits_from_ddgs_is_not_an_error_but_a_failure_is(monkeypatch, fails, said):
+    from ddgs.ddgs import DDGS
+
+    class Engine:
+        name = provider = "stand-in"
+
+        def search(self, *_, **options):
+            if fails:
+                raise OSError("engine is down")
+            return []
+
+    monkeypatch.setattr(DDGS, "_get_engines", lambda *_: [Engine()])
+    done = ran(search_web, "search_web", query="a")
+    assert said in done.result and (done.status == "error") == fails
+
+
 def fetched(body, kind, **headers):
     async def handle(http):
         return web.Response(body=body, headers={"Content-Type": kind, **headers})

@@ -92,8 +92,14 @@ def _ddgs(query: str) -> list[dict[str, Any]]:
     if not importlib.util.find_spec("ddgs"):
         raise Failure(needs_extra("Web search", "search"))
     from ddgs import DDGS
+    from ddgs.exceptions import DDGSException
 
-    return list(DDGS().text(query, max_results=RESULTS))
+    try:
+        return list(DDGS().text(query, max_results=RESULTS))
+    except DDGSException as error:
+        if str(error) == "No results found.":  # an engine's failure has the same class
+            return []
+        raise
 
 
 async def _searxng(address: str, query: str) -> Any:
