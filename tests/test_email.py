@@ -155,3 +155,8 @@ def test_a_bad_setting_is_named_before_anyone_is_asked(mailbox, setting):
 def test_a_sender_can_have_a_name(mailbox):
     ran(Email(sender='"商店, Inc" <me@shop.test>', approval=False), "send_email", **LETTER)
     assert mailbox[0]["From"].addresses[0].display_name == "商店, Inc"
+
+
+def test_a_password_that_cannot_be_sent_is_refused_before_anyone_is_asked(mailbox):
+    refused = ran(Email(password="pw密码"), "send_email", **LETTER).result
+    assert "must be ASCII" in refused and "密" not in refused and mailbox == []

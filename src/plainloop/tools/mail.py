@@ -99,6 +99,7 @@ class Email(Toolkit):
         if not _ADDRESS.fullmatch(parseaddr(sender)[1]):
             raise UsageError(f'Email\'s sender is like "Shop, Inc" <a@shop.com>, not {sender!r}.')
         self._server()  # nobody is asked to approve what cannot be sent
+        self._login()
         recipients = [part.strip(" ") for part in re.split("[,;，；]", to) if part.strip(" ")]
         if not 0 < len(recipients) <= MAX_RECIPIENTS or not all(
             map(_ADDRESS.fullmatch, recipients)
@@ -126,6 +127,14 @@ class Email(Toolkit):
             raise UsageError(f"Email's security is starttls, tls or none, not {security!r}.")
         return self._setting("host") or "", int(port), security
 
+    def _login(self) -> tuple[str, str] | None:
+        username, password = self._setting("username"), self._setting("password") or ""
+        if not username:
+            return None
+        if not (username + password).isascii():  # smtplib sends nothing else
+            raise UsageError("Email's username and password must be ASCII. Use an app password.")
+        return username, password
+
     def _connect(self) -> "SMTP":
         import smtplib
         import ssl
@@ -140,8 +149,8 @@ class Email(Toolkit):
                 smtp = smtplib.SMTP(host, port, timeout=30)
             if security == "starttls":
                 smtp.starttls(context=checking)
-            if username := self._setting("username"):
-                smtp.login(username, self._setting("password") or "")
+            if login := self._login():
+                smtp.login(*login)
         except OSError as error:
             if smtp:
                 smtp.close()
