@@ -7,17 +7,18 @@ from functools import cache
 from typing import Any
 
 from plainloop.core.text import Json
-from plainloop.typed.schema import field_schema, item_schema, options_of, types_of
+from plainloop.typed.regexes import searcher
+from plainloop.typed.schema import field_schema, item_schema_at, options_of, types_of
 
 _Check = Callable[[Any, Any, Any, Json], Any]
 
 
 @cache
 def lenient(draft: Any) -> Any:
-    """That draft's validator class, which also takes a hinted null and a decimal multiple."""
+    """That draft's validator class. It takes hinted nulls, decimal multiples and any pattern."""
     from jsonschema.validators import extend
 
-    checks = {**draft.VALIDATORS, "multipleOf": _multiple_of}
+    checks = {**draft.VALIDATORS, "multipleOf": _multiple_of, "pattern": _pattern}
     taking_null = {keyword: _or_null(check) for keyword, check in checks.items()}
     return extend(draft, taking_null)  # type: ignore[no-untyped-call]
 
@@ -40,11 +41,21 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Itera
         yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
+def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not searcher(pattern)(value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
 def read_scalars(value: Any, schema: Any, root: Json) -> Any:
     """Text becomes a number or a truth value, wherever the schema wants that and no text."""
     options = list(options_of(schema, root, set()))
     if isinstance(value, list):
-        return [read_scalars(item, item_schema(options), root) for item in value]
+        return [
+            read_scalars(item, item_schema_at(options, index), root)
+            for index, item in enumerate(value)
+        ]
     if isinstance(value, dict):
         return {
             name: read_scalars(item, field_schema(options, name), root)

@@ -1,7 +1,7 @@
 """JSON Schemas in the plain form that providers and small models handle best."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -24,6 +24,9 @@ _SCHEMAS = (
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"),
     *("unevaluatedItems", "unevaluatedProperties"),
 )
+# Where older drafts have schemas too.
+_OLD_NAMED_SCHEMAS = ("dependencies",)
+_OLD_SCHEMAS = ("extends", "disallow", "type")
 
 
 def tidy(schema: Json) -> Json:
@@ -39,8 +42,11 @@ def tidy(schema: Json) -> Json:
             return node
         result: Json = {}
         for key, value in node.items():
-            if key in _NAMED_SCHEMAS:  # these keys are the user's names, and one may be "title"
+            is_named = key in _NAMED_SCHEMAS  # these keys are the user's names, and may be "title"
+            if is_named or (key in _OLD_NAMED_SCHEMAS and _refers(value)):
                 result[key] = {name: walk(inner, inside) for name, inner in value.items()}
+            elif key in _OLD_SCHEMAS and _refers(value):
+                result[key] = walk(value, inside)
             elif key not in _NOISE and not (isinstance(value, float) and not math.isfinite(value)):
                 result[key] = walk(value, inside) if key in _SCHEMAS else value
         if (reference := result.pop("$ref", None)) is None:
@@ -49,7 +55,7 @@ def tidy(schema: Json) -> Json:
             return {"$ref": f"#/$defs/{kept.setdefault(reference, f'd{len(kept)}')}", **result}
         inlined += 1
         target = walk(_target(schema, reference), (*inside, reference))
-        return {**target, **result} if isinstance(target, dict) else result
+        return _merged(target, result) if isinstance(target, dict) else result
 
     result: Json = walk(schema, ())
     definitions: Json = {}
@@ -57,6 +63,36 @@ def tidy(schema: Json) -> Json:
         reference, name = list(kept.items())[len(definitions)]
         definitions[name] = walk(_target(schema, reference), tuple(kept))
     return {**result, "$defs": definitions} if definitions else result
+
+
+def _refers(value: Any) -> bool:
+    return "'$ref'" in repr(value)
+
+
+def _merged(target: Json, beside: Json) -> Json:
+    """What a reference leads to, and what stands beside it. The fields of both count."""
+    merged = {**target, **beside}
+    if "properties" in target and "properties" in beside:
+        inherited = {k: v for k, v in target["properties"].items() if k not in beside["properties"]}
+        merged["properties"] = inherited | beside["properties"]
+    if isinstance(target.get("required"), list) and isinstance(beside.get("required"), list):
+        merged["required"] = list(dict.fromkeys(beside["required"] + target["required"]))
+    return merged
+
+
+def rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """A copy, with `change` applied to the schema and then to each schema inside the result."""
+    if isinstance(schema, list):
+        return [rewrite(item, change) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(change(schema))
+    for key, value in result.items():
+        if key in (*_NAMED_SCHEMAS, *_OLD_NAMED_SCHEMAS, "$defs") and isinstance(value, dict):
+            result[key] = {name: rewrite(inner, change) for name, inner in value.items()}
+        elif key in _SCHEMAS or key in _OLD_SCHEMAS:
+            result[key] = rewrite(value, change)
+    return result
 
 
 def _target(root: Json, reference: str) -> Any:
@@ -88,12 +124,27 @@ def unwrap(value: Any, schema: Any, root: Json) -> Any:
         except ValueError:
             return value
     if isinstance(value, list):
-        return [unwrap(item, item_schema(options), root) for item in value]
+        return [
+            unwrap(item, item_schema_at(options, index), root) for index, item in enumerate(value)
+        ]
     return {name: unwrap(item, field_schema(options, name), root) for name, item in value.items()}
 
 
 def item_schema(options: list[Json]) -> Json:
     return {"anyOf": [option["items"] for option in options if "items" in option]}
+
+
+def item_schema_at(options: list[Json], index: int) -> Json:
+    """Like `item_schema`, for one place, since a tuple has a schema for each."""
+    placed = [o["prefixItems"][index] for o in options if index < len(o.get("prefixItems", ()))]
+    others = [o for o in options if index >= len(o.get("prefixItems", ()))]
+    return {"anyOf": [*placed, item_schema(others)]}
+
+
+def property_names(schema: Json) -> list[str]:
+    """An object's properties, with those of each of its alternatives."""
+    options = [schema, *options_of(schema, schema, set())]
+    return list(dict.fromkeys(name for option in options for name in option.get("properties", ())))
 
 
 def field_schema(options: list[Json], name: str) -> Json:
