@@ -21,7 +21,8 @@ from plainloop.sessions import Sessions
 from plainloop.stores.store import Store
 from plainloop.teams.children import Delegate, delegate
 from plainloop.tool import Tool
-from plainloop.typed.parameters import from_signature
+from plainloop.typed.keywords import from_signature
+from plainloop.typed.signatures import read_signature
 
 T = TypeVar("T")
 Input = TypeVar("Input")
@@ -83,7 +84,7 @@ class Runnable(Generic[Input, T]):
             output = await delegate(runner, task)
             return runner.answer(output) if runner.is_flow else output
 
-        parameters = from_signature(name, run, _TASK)
+        parameters = from_signature(read_signature(name, run), _TASK)
         return Delegate(name, description, parameters, run, lambda: self._runner, approval)
 
     async def run(self, input: Input, **options: Unpack[_Message]) -> Result[T]:

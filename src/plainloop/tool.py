@@ -4,6 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any, TypedDict, Unpack, overload
 
 from plainloop.core.conversation import Content
@@ -12,7 +13,10 @@ from plainloop.core.text import Json, clean
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError
 from plainloop.typed.content import to_content
-from plainloop.typed.parameters import Parameters, from_schema, from_signature, underlying
+from plainloop.typed.docstrings import read_docstrings
+from plainloop.typed.keywords import from_signature
+from plainloop.typed.parameters import Parameters, from_schema, underlying
+from plainloop.typed.signatures import read_signature
 
 # What an approval rule may call the parameter that takes all the arguments as one mapping.
 ALL_ARGUMENTS = "args", "arguments"
@@ -78,7 +82,7 @@ class Tool:
 
     def _check_rule(self, rule: Callable[..., Any]) -> None:
         """A misspelt name must not quietly open the gate."""
-        known = {*self.parameters["properties"], *self._parameters.context, *ALL_ARGUMENTS}
+        known = {*self._parameters.names, *self._parameters.context, *ALL_ARGUMENTS}
         for p in inspect.signature(rule).parameters.values():
             if (
                 p.name not in known
@@ -120,36 +124,45 @@ class ReadyTool(Tool):
 
 
 class _FunctionTool(Tool):
-    def __init__(self, function: Callable[..., Any], name: str | None, options: _Options) -> None:
-        from docstring_parser import parse
-
-        source = underlying(function)
-        doc = parse(inspect.getdoc(source) or "")
-        self._notes = {param.arg_name: param.description or "" for param in doc.params}
+    def __init__(self, function: Any, name: str | None, options: _Options) -> None:
+        self._is_class_method = isinstance(function, classmethod)
+        if self._is_class_method:
+            function = function.__func__
+        elif _is_bound_tool(function):
+            unbound = function.__func__
+            name, options = name or unbound.name, unbound._options | options
+            function = MethodType(unbound.function, function.__self__)
+        elif isinstance(function, _FunctionTool):
+            name, function = name or function.name, function.function
         self._options = options
-        examples = [
-            text for item in doc.examples for text in (item.snippet, item.description) if text
-        ]
-        lines = [
-            doc.short_description,
-            doc.long_description,
-            *(["Examples:"] * bool(examples)),
-            *examples,
-        ]
+        source = underlying(function)
         name = name or getattr(source, "__name__", type(source).__name__)
-        super().__init__(str(name), "\n".join(filter(None, lines)), {}, function, **options)
+        super().__init__(str(name), "", {}, function, **options)
 
     def _read(self, parameters: Json) -> Parameters:
-        return from_signature(self.name, self.function, self._notes)
+        signature = read_signature(self.name, self.function)
+        self.description, notes = read_docstrings(signature)
+        return from_signature(signature, notes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool:
-        """On a method, the tool belongs to the instance."""
-        if (
-            instance is None
-            or next(iter(inspect.signature(self.function).parameters), "") != "self"
-        ):
+        """On a method, the tool belongs to the instance, and on a class method to the class."""
+        if self._is_class_method:
+            return self._bound_to(owner or type(instance))
+        if instance is None:
+            return self
+        if instance is owner:  # how `classmethod` asks, before Python 3.13
+            return self._bound_to(owner)
+        if next(iter(inspect.signature(self.function).parameters), "") != "self":
             return self
         return _FunctionTool(self.function.__get__(instance), self.name, self._options)
+
+    def _bound_to(self, owner: object) -> Tool:
+        return _FunctionTool(MethodType(self.function, owner), self.name, self._options)
+
+
+def _is_bound_tool(function: Any) -> bool:
+    """What `classmethod` makes of a tool from Python 3.13. Its options must not be lost."""
+    return inspect.ismethod(function) and isinstance(function.__func__, _FunctionTool)
 
 
 @overload
@@ -168,7 +181,7 @@ def tool(
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, from its signature and docstring. The options are Tool's."""
     check_options("tool", options, ["name", *_Options.__annotations__])
-    if function is not None and not callable(function):
+    if function is not None and not (callable(function) or isinstance(function, classmethod)):
         raise UsageError("tool takes a function. To name it, write @tool(name=...).")
     if function is None:
         return lambda function: _FunctionTool(function, name, options)

@@ -225,9 +225,10 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
     left = None if keeps_its_own_time else active.journal.seconds_left()
     seconds = min((limit for limit in (tool.timeout, left) if limit is not None), default=None)
     left_running = stragglers.Watch(active.journal, call.name)
+    function = tool._parameters.call or tool.function
     try:
         with CallScope(active, call):
-            outcome = await invoke(tool.function, keywords, seconds, tool._encode, left_running)
+            outcome = await invoke(function, keywords, seconds, tool._encode, left_running)
     except Unwind as unwind:
         if unwind.error:
             raise unwind.error from None

@@ -26,7 +26,7 @@ from plainloop.runtime.scope import CallScope
 from plainloop.tool import ALL_ARGUMENTS, Tool
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
-from plainloop.typed.schema import unwrap
+from plainloop.typed.schema import property_names, unwrap
 
 log = logging.getLogger("plainloop.tools")
 _NAMED = 60  # tools in the answer to an unknown name
@@ -98,7 +98,7 @@ async def _check_new(active: ActiveRun, ready: ReadyCall) -> ReadyCall | Refusal
 
 
 async def _check_with_hooks(active: ActiveRun, ready: ReadyCall) -> ReadyCall | Refusal:
-    arguments = _as_validated(ready.arguments, ready.keywords)
+    arguments = _for_hooks(ready)
     said = await hooks.before_call(active, ready.call, arguments, may_edit=True)
     if said.denial is not None:
         return Refusal("denied", said.denial, said.source)
@@ -115,7 +115,7 @@ async def _check_with_hooks(active: ActiveRun, ready: ReadyCall) -> ReadyCall | 
 async def _check_approved(active: ActiveRun, ready: ReadyCall) -> Verdict:
     call = ready.call
     assert call.approval
-    arguments = _as_validated(ready.arguments, ready.keywords)
+    arguments = _for_hooks(ready)
     said = await hooks.before_call(active, call, arguments, may_edit=False)
     if said.denial is not None:
         return Abandon() if call.started else Refusal("denied", said.denial, said.source)
@@ -123,6 +123,13 @@ async def _check_approved(active: ActiveRun, ready: ReadyCall) -> Verdict:
     if not call.edit and await preview(active, ready) != call.approval.preview:
         return replace(ready, needs_approval=True, reason=call.approval.reason)
     return ready
+
+
+def _for_hooks(ready: ReadyCall) -> Any:
+    """An argument has one name for a hook, whichever of its names the model chose."""
+    parameters = ready.tool._parameters
+    given = parameters.by_own_names(ready.arguments)
+    return _as_validated(given, parameters.with_aliases(ready.keywords))
 
 
 def _as_validated(given: Any, valid: Any) -> Any:
@@ -152,7 +159,7 @@ def validate(tools: dict[str, Tool], call: CallState, prompts: Prompts) -> Ready
         arguments = unwrap(call.arguments, tool.parameters, tool.parameters)
         return ReadyCall(call, tool, arguments, tool._parameters.validate(arguments))
     except Exception as error:  # the user's validators can raise anything
-        names = ", ".join(tool.parameters["properties"]) or "none"
+        names = ", ".join(property_names(tool.parameters)) or "none"
         detail = f"{explain(error)} Parameters: {names}."
         return Refusal("error", prompts.bad_arguments.format(detail=detail))
 
@@ -200,7 +207,7 @@ def _rule_arguments(ready: ReadyCall, context: Context) -> Json:
     """A rule takes any of the tool's parameters by name, or all of them as one mapping."""
     tool = ready.tool
     assert callable(tool.approval)
-    known = tool.parameters["properties"]
+    known = tool._parameters.names
     defaults = {
         parameter.name: parameter.default
         for parameter in inspect.signature(tool.function).parameters.values()
@@ -211,5 +218,6 @@ def _rule_arguments(ready: ReadyCall, context: Context) -> Json:
     wanted = inspect.signature(tool.approval).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
         return offered
-    offered = dict.fromkeys(set(ALL_ARGUMENTS) - known.keys(), arguments) | offered
+    offered = tool._parameters.with_aliases(offered)
+    offered = dict.fromkeys(set(ALL_ARGUMENTS) - known, arguments) | offered
     return {name: value for name, value in offered.items() if name in wanted}

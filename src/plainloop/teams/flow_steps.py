@@ -23,6 +23,7 @@ from plainloop.tool import ReadyTool, Tool, ToolLike, definitions
 from plainloop.typed.content import is_image, to_content
 from plainloop.typed.losses import Loss, check_kept, has_fields
 from plainloop.typed.parameters import Parameters, is_context, underlying
+from plainloop.typed.signatures import signature_of
 from plainloop.typed.sketches import sketch
 from plainloop.typed.stored import Codec, annotation, kind_of
 
@@ -203,7 +204,7 @@ def _tool_of(function: Callable[..., Any], args: Any, kwargs: Json, parameters: 
 def _bind(function: Callable[..., Any], args: Any, kwargs: Json) -> tuple[Json, tuple[str, ...]]:
     """The arguments by name, and the parameters that take the Context."""
     with suppress(ValueError):  # some built-in functions have no signature
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         every = signature.parameters.values()
         context = tuple(p.name for p in every if is_context(function, p) and p.name not in kwargs)
         rest = [p for p in every if p.name not in context]

@@ -1,4 +1,4 @@
-"""A tool's parameters, from its function's signature or from a JSON Schema."""
+"""A tool's parameters, and what reading them from a function or a JSON Schema has in common."""
 
 import copy
 import functools
@@ -8,14 +8,15 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from plainloop.core.text import Json, dumps, parse_json, shorten
-from plainloop.errors import UsageError
 from plainloop.typed.context import Context
+from plainloop.typed.drafts import read_schema
 from plainloop.typed.lenience import lenient, read_scalars
-from plainloop.typed.schema import tidy
+from plainloop.typed.regexes import has_javascript_keys, with_python_keys
+from plainloop.typed.schema import property_names
 
 _CONTEXT = re.compile(r"""['"]?(Optional\[)?(\w+\.)*Context\b(\[.*)?]?( \| None)?['"]?""")
 
@@ -28,6 +29,27 @@ class Parameters:
     context: tuple[str, ...]  # the parameters that take the Context
     # The same as `validate`, but a model's fields may go by their names as well as their aliases.
     validate_by_name: Callable[[Json], Json] | None = None
+    # Takes the keywords in place of the function, if that cannot take them all by name.
+    call: Callable[..., Any] | None = None
+    # For each parameter with an alias, the names that a model may give it by.
+    accepted: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> set[str]:
+        """What the arguments are called, in the schema or in the function."""
+        return {*property_names(self.schema), *self.accepted}
+
+    def with_aliases(self, keywords: Json) -> Json:
+        """The keywords, under their aliases too."""
+        given = keywords.keys() & self.accepted.keys()
+        return {alias: keywords[name] for name in given for alias in self.accepted[name]} | keywords
+
+    def by_own_names(self, arguments: Json) -> Json:
+        """An argument that goes by its parameter's name as well as an alias gets the former."""
+        own = {
+            alias: name for name, names in self.accepted.items() if name in names for alias in names
+        }
+        return {own.get(name, name): value for name, value in arguments.items()}
 
 
 def underlying(function: Any) -> Any:
@@ -37,92 +59,23 @@ def underlying(function: Any) -> Any:
     return function
 
 
-def from_signature(name: str, function: Callable[..., Any], notes: dict[str, str]) -> Parameters:
-    from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
-    from pydantic.fields import FieldInfo
-
-    fields: dict[str, Any] = {}
-    names, context, declared, open_ended = {}, [], set(), False
-    none_by_default = set()
-    fixed = getattr(function, "keywords", {})  # a partial's own arguments are not the model's
-    for parameter in inspect.signature(function).parameters.values():
-        open_ended |= parameter.kind is parameter.VAR_KEYWORD
-        if parameter.name in fixed or parameter.kind in (
-            parameter.VAR_KEYWORD,
-            parameter.VAR_POSITIONAL,
-        ):
-            continue
-        if is_context(function, parameter):
-            context.append(parameter.name)
-            continue
-        try:
-            hint = resolve(function, parameter.annotation)
-        except Exception as error:
-            raise _unusable(name, parameter.name, error) from None
-        # Fields get neutral names, because pydantic reserves some that a parameter can have.
-        key = f"p{len(fields)}"
-        note: Json = {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
-        default = ... if parameter.default is parameter.empty else parameter.default
-        fields[key] = Annotated[hint, Field(alias=parameter.name, **note)], default
-        names[key] = parameter.name
-        if isinstance(default, FieldInfo) or default is ...:
-            declared.add(key)
-        if default is None or (isinstance(default, FieldInfo) and default.default is None):
-            none_by_default.add(parameter.name)
-
-    config = ConfigDict(extra="allow" if open_ended else "forbid")
-    try:
-        model = create_model(name, __config__=config, **fields)
-        schema = model.model_json_schema()
-    except Exception:
-        for key, (hint, _) in fields.items():
-            try:
-                TypeAdapter(typing.get_args(hint)[0]).json_schema()
-            except Exception as error:
-                raise _unusable(name, names[key], error) from None
-        raise
-
-    def keywords(arguments: Json, by_name: bool | None) -> Json:
-        values = model.model_validate_json(dumps(arguments), by_name=by_name)
-        given = {
-            names[key]: getattr(values, key)
-            for key in names
-            if key in declared or names[key] in arguments
-        }
-        return {k: v for k, v in (values.model_extra or {}).items() if k not in fixed} | given
-
-    def validate(arguments: Json, by_name: bool | None = None) -> Json:
-        try:
-            return keywords(arguments, by_name)
-        except ValidationError:
-            # For `limit: int = None`, null is the default, although it is no int.
-            nulls = {key for key in none_by_default if arguments.get(key, "") is None}
-            if not nulls:
-                raise
-        return keywords({k: v for k, v in arguments.items() if k not in nulls}, by_name)
-
-    return Parameters(
-        tidy(schema), validate, tuple(context), functools.partial(validate, by_name=True)
-    )
-
-
 def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
     """Raises ValueError if the schema cannot be used."""
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-
     try:
         schema = {"type": "object", "properties": {}, **parse_json(dumps(schema))}
-        checker = validator_for(schema, default=Draft202012Validator)
-        checker.check_schema(schema)
-    except (SchemaError, TypeError) as error:
-        raise ValueError(getattr(error, "message", str(error))) from None
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    if isinstance(schema["type"], list) and "object" in schema["type"]:
+        schema["type"] = "object"  # arguments are never anything else
     if schema["type"] != "object":
         raise ValueError('its type must be "object"')
-    schema = tidy(schema)
-    validator = lenient(checker)(schema)
+    reading = read_schema(schema)
+    schema = reading.offered
+    draft = lenient(reading.draft)
+    usual = None if has_javascript_keys(reading.enforced) else draft(reading.enforced)
 
     def validate(arguments: Json) -> Json:
+        validator = usual or draft(with_python_keys(reading.enforced, arguments))
         if not validator.is_valid(arguments):
             arguments = read_scalars(arguments, schema, schema)
             if errors := list(validator.iter_errors(arguments)):
@@ -151,13 +104,6 @@ def _listed(problems: Sequence[tuple[Iterable[object], str]]) -> str:
     return "; ".join(shorten(line, 200) for line in lines) + "."
 
 
-def _unusable(tool: str, parameter: str, error: Exception) -> UsageError:
-    cause = re.split(r"\. |\n", str(error))[0]
-    return UsageError(
-        f"The type of parameter {parameter!r} of tool {tool!r} cannot be used: {cause}."
-    )
-
-
 def is_context(function: Any, parameter: inspect.Parameter) -> bool:
     try:
         hint = resolve(function, parameter.annotation)
@@ -174,10 +120,23 @@ def resolve(function: Any, annotation: Any) -> Any:
         return Any
     function = underlying(function)
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
-    module = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
+    module = getattr(function, "__globals__", None) or _names_around(function)
     return typing.get_type_hints(holder, module, _defining_scope(function), include_extras=True)[
         "hint"
     ]
+
+
+def _names_around(source: Any) -> dict[str, Any]:
+    """For a class or a callable object, whose method may be inherited from another module."""
+    inherited = getattr(called_method(source), "__globals__", {})
+    return {**inherited, **vars(sys.modules[source.__module__])}
+
+
+def called_method(source: Any) -> Any:
+    """What runs when a class or an object is called."""
+    if isinstance(source, type):
+        return inspect.getattr_static(source, "__init__")
+    return type(source).__call__
 
 
 def _defining_scope(function: Any) -> dict[str, Any]:
