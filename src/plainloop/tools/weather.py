@@ -62,7 +62,7 @@ async def get_weather(city: str) -> Json:
 
 
 async def _find(city: str) -> Json:
-    """The service searches by name alone, so a region or country after a comma picks the match."""
+    """Only the name is sent. A region or country after a comma picks among the places found."""
     name, *regions = (part.strip() for part in re.split("[,\uff0c]", city))
     language = "zh" if re.search("[\u4e00-\u9fff]", name) else "en"
     found = await _get(
