@@ -72,6 +72,8 @@ def _closed(rest: Json, all_required: bool, depth: int) -> Json:
     properties = {name: _strict(inner, all_required, depth + 1) for name, inner in given.items()}
     if all_required:
         for name in properties.keys() - set(required):
+            if _takes_null(given[name]) and "default" not in given[name]:
+                raise _NotPossible  # null may mean "clear it", and nothing would say "leave it"
             properties[name] = _or_null(properties[name])
         required = list(properties)
     return {"properties": properties, "required": required, "additionalProperties": False}
@@ -109,7 +111,8 @@ def without_fillers(value: Any, schema: Json) -> Any:
         owners = [one for one in options if name in one.get("properties", {})]
         inner = {"anyOf": [one["properties"][name] for one in owners]}
         is_optional = any(name not in one.get("required", ()) for one in owners)
-        if item is None and is_optional and not _takes_null(inner):
+        is_the_default = all(one.get("default", ...) is None for one in inner["anyOf"])
+        if item is None and is_optional and (is_the_default or not _takes_null(inner)):
             continue
         kept[name] = without_fillers(item, inner)
     return kept

@@ -124,7 +124,7 @@ async def _exchange(journal: Journal, request: Request, body: bytes, live: Live)
         return not journal.state.run.stopped
 
     model = request.model
-    with tracing.chat(model, request.max_tokens, journal.session) as span:
+    with tracing.chat(model._settings, request.max_tokens, journal.session) as span:
         parsed = await until_it_works(model, body, live.add, discard, is_wanted)
         journal.secrets |= model._endpoint.secrets  # signing in may have found another
         live.flush()

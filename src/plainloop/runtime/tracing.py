@@ -4,13 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from urllib.parse import urlsplit
 
 from plainloop.core.conversation import CallState
 from plainloop.core.records import ReplyData
+from plainloop.core.settings import Settings
 from plainloop.core.state import Run
 from plainloop.core.text import Json
-from plainloop.providers.model import Model
 
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -43,10 +42,9 @@ def tool_call(call: CallState) -> AbstractContextManager[Any]:
     return _span("execute_tool", call.name, attributes, failure)
 
 
-def chat(asked: Model, max_tokens: int, session: str) -> AbstractContextManager[Any]:
+def chat(model: Settings, max_tokens: int, session: str) -> AbstractContextManager[Any]:
     if not _is_on():
         return _NO_SPAN
-    model = asked._settings
     vendor = model.vendor.partition("-")[0]
     attributes = {
         "provider.name": _PROVIDERS.get(vendor, vendor),
@@ -54,8 +52,7 @@ def chat(asked: Model, max_tokens: int, session: str) -> AbstractContextManager[
         "request.max_tokens": max_tokens,
         "conversation.id": session,
     }
-    server = urlsplit(asked._endpoint.url).hostname
-    return _span("chat", model.name or model.spec, attributes, lambda: None, server)
+    return _span("chat", model.name or model.spec, attributes, lambda: None)
 
 
 def replied(span: Any, reply: ReplyData, stated: Json) -> None:
@@ -66,8 +63,7 @@ def replied(span: Any, reply: ReplyData, stated: Json) -> None:
         "usage.input_tokens": usage.get("input_tokens"),
         "usage.output_tokens": usage.get("output_tokens"),
         "usage.cache_read.input_tokens": usage.get("cache_read_tokens"),
-        "usage.cache_write.input_tokens": usage.get("cache_write_tokens"),
-        "usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),  # its earlier name
+        "usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),
         "response.id": stated.get("id"),
         "response.model": stated.get("model"),
         "response.finish_reasons": [reply.get("reason", reply["stop"])],
@@ -85,11 +81,7 @@ def _is_on() -> bool:
 
 @contextmanager
 def _span(
-    operation: str,
-    name: str | None,
-    attributes: Json,
-    failure: Callable[[], str | None],
-    server: str | None = None,
+    operation: str, name: str | None, attributes: Json, failure: Callable[[], str | None]
 ) -> Iterator[Any]:
     from opentelemetry import trace
 
@@ -101,8 +93,6 @@ def _span(
         set_status_on_exception=False,
     ) as span:
         _note(span, attributes)
-        if server:
-            span.set_attribute("server.address", server)
         try:
             yield span
         except Exception as error:
