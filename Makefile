@@ -5,7 +5,7 @@ TASK ?= How many days are left until the end of this month, and what is 17.5% of
 MCP_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 export TASK
 
-.PHONY: demo test lint test-model soak bench eval programs
+.PHONY: demo test lint test-model test-servers soak bench eval programs
 
 demo: .venv/.local
 	@$(BIN)/plainloop run "$$TASK" </dev/null
@@ -24,6 +24,10 @@ lint: .venv/.dev
 # Real tasks on the 3B model. It takes several minutes, and downloads the model the first time.
 test-model: .venv/.dev programs
 	$(BIN)/pytest -m large_model -s --timeout 0
+
+# The same model behind real llama.cpp and Ollama servers, on every wire.
+test-servers: .venv/.dev .venv/.servers
+	$(BIN)/pytest -m real_servers -s --timeout 0
 
 # A cluster under harm with 1,000 runs, 10,000 faults on each store, and a longer fuzz of the API.
 soak: .venv/.dev programs
@@ -83,6 +87,11 @@ programs: | $(BIN)/pip
 # Debian 12 has no pgvector.
 .venv/.pgvector:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/postgres --channel conda-forge postgresql pgvector
+	@touch $@
+
+.venv/.servers:
+	@command -v micromamba >/dev/null || { echo "Install micromamba first: the servers come from conda-forge." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/servers --channel conda-forge llama.cpp ollama
 	@touch $@
 
 .venv/.mcp-servers: Makefile
