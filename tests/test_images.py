@@ -10,7 +10,7 @@ from support.server import Raw
 from plainloop import Agent, ModelError
 from plainloop.extensions import Images
 
-BAD = PNG + b"broken, as a download that was cut"
+BAD = PNG + b"broken, as a download that was cut" * 100
 REFUSALS = {
     "named": Raw({"error": {"message": "Could not process image"}}, 400),
     "pixels": Raw({"error": {"message": "image dimensions exceed max allowed size: 8000"}}, 400),
@@ -85,7 +85,8 @@ def test_an_image_that_was_not_the_cause_comes_back(provider, store):
     [
         Raw({"error": "No such key"}, 401),
         Raw({"error": "No such model"}, 404),
-        Raw({"error": "Busy"}, 503),
+        Raw({"error": "Busy (vision queue)"}, 503),
+        Raw({"error": "The deployment is still provisioning"}, 500),
         Raw({"error": "prompt is too long: 9000 tokens > 8000 maximum"}, 400),
     ],
 )
@@ -94,6 +95,22 @@ async def test_no_image_is_blamed_for_another_fault(provider, error):
     with pytest.raises(ModelError):
         await Agent(provider.model("openai-chat:m-vision", retries=0)).run(["Look", PNG])
     assert all(has(request, PNG) for request in provider.requests)
+
+
+def test_a_fallbacks_answer_proves_nothing_about_the_first_model(provider, store):
+    model = provider.model(retries=0, fallback=provider.model("anthropic"))
+    provider.script(Raw({"error": "Bad"}, 400), Raw({"error": "Busy"}, 503), otherwise="Red")
+    for message in (["Look", PNG], "Again"):
+        Agent(model, store=store).run_sync(message, session="s")
+    assert provider.requests[-1].wire == "chat" and has(provider.requests[-1], PNG)
+
+
+def test_a_small_image_is_not_blamed_for_a_request_of_too_many_bytes(provider, store):
+    provider.script(otherwise=lambda r: REFUSALS["bytes"] if len(r.raw) > 60_000 else "Fine")
+    agent = Agent(provider.model(), store=store, compaction="window")
+    for message in (["Look", PNG], *["Words. " * 3000] * 3):
+        agent.run_sync(message, session="s")
+    assert "overflow" in dict(records(store)) and "images_refused" not in dict(records(store))
 
 
 def test_the_refusal_outlasts_a_snapshot(provider, store, monkeypatch):

@@ -31,8 +31,11 @@ def refused(state: "State", data: ImagesRefusedData) -> None:
 
 
 def request_taken(state: "State") -> None:
-    if state.refused_images and not state.refused_images[-1].is_proved:
-        state.refused_images = tuple(one._replace(is_proved=True) for one in state.refused_images)
+    if state.refused_images:
+        state.refused_images = tuple(
+            one._replace(is_proved=True) if one.origin == state.model.origin else one
+            for one in state.refused_images
+        )
 
 
 def run_ended(state: "State") -> None:

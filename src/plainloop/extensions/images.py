@@ -5,12 +5,13 @@ and the earlier ones only if it still complains of an image.
 """
 
 import re
+from collections.abc import Iterator
 
 from plainloop.core.conversation import Content, Reply
 from plainloop.core.images import unless_refused
 from plainloop.core.records import ImagesRefusedData, ReplyData
 from plainloop.core.state import State
-from plainloop.core.text import shorten
+from plainloop.core.text import estimate_tokens, shorten
 from plainloop.core.visible import shown
 from plainloop.errors import ModelError
 from plainloop.providers.failures import StaleThinking
@@ -18,7 +19,7 @@ from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.ask import Request
 from plainloop.runtime.extension import Extension, Proceed
 
-_OF_IMAGES = r"(?i)image|vision|multi-?modal|pixel|图片|图像"
+_OF_IMAGES = r"(?i)image|\bvision|multi-?modal|pixel|图片|图像"
 
 
 class Images(Extension):
@@ -51,12 +52,14 @@ def _first_suspect(state: State, error: ModelError, said: str) -> int | None:
     is_of_images = bool(re.search(_OF_IMAGES, said))
     if not _could_be_an_image(error, said, is_of_images):
         return None
-    sent = _places_of_images(state)
+    sent = _sizes_of_images(state)
+    if error.status == 413 and not is_of_images and sum(sent.values()) < _text_size(state) / 3:
+        return None  # leaving them out would hardly make it smaller
     taken_up_to = _last_own_reply(state)
     if new := [index for index in sent if index > taken_up_to]:
         return new[0]
     if sent and (is_of_images or error.status == 413):
-        return sent[0]
+        return min(sent)
     return None
 
 
@@ -69,15 +72,29 @@ def _could_be_an_image(error: ModelError, said: str, is_of_images: bool) -> bool
             return is_of_images or error.status in (None, 400, 415, 422)
         case "overflow":  # of bytes or pixels, and not of tokens
             return (is_of_images or error.status == 413) and "token" not in said.lower()
-        case "server":
-            return is_of_images
+        case "server":  # llama.cpp says so with 500, and the others speak of the server's load
+            return is_of_images and error.status in (None, 500)
     return False
 
 
-def _places_of_images(state: State) -> list[int]:
-    """Where in the history the images of the last request are."""
+def _text_size(state: State) -> int:
+    """In bytes, roughly."""
+    return 4 * sum(
+        estimate_tokens(content.text) for _, contents in _sent(state) for content in contents
+    )
+
+
+def _sizes_of_images(state: State) -> dict[int, int]:
+    """The bytes of image in the last request, by their position in the history."""
+    sizes = {
+        index: sum(len(image["data"]) for content in contents for image in content.images)
+        for index, contents in _sent(state)
+    }
+    return {index: size for index, size in sizes.items() if size}
+
+
+def _sent(state: State) -> Iterator[tuple[int, list[Content]]]:
     visible = state.visible
-    places = []
     for index in (*visible.keep, *range(visible.start, len(state.history))):
         item = state.history[index]
         if isinstance(item, Reply):
@@ -86,9 +103,7 @@ def _places_of_images(state: State) -> list[int]:
             contents = [item]
         else:
             contents = [shown(call, state.prompts, stubbed=index < visible.stubs) for call in item]
-        if any(unless_refused(state, content, index).images for content in contents):
-            places.append(index)
-    return places
+        yield index, [unless_refused(state, content, index) for content in contents]
 
 
 def _last_own_reply(state: State) -> int:
