@@ -36,6 +36,7 @@ from plainloop.providers.model import Model
 from plainloop.sessions import SessionInfo, Sessions
 from plainloop.tool import Tool, tool
 from plainloop.typed.context import Context
+from plainloop.wait import Wait
 
 __all__ = [
     "Agent",
@@ -68,6 +69,7 @@ __all__ = [
     "ToolCall",
     "Usage",
     "UsageError",
+    "Wait",
     "flow",
     "tool",
 ]

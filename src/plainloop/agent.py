@@ -19,6 +19,7 @@ from plainloop.providers.model import Model
 from plainloop.runnable import Runnable
 from plainloop.runtime.config import AgentConfig, Instructions, ModelLike, Policy, ToolsFunction
 from plainloop.runtime.extension import Extension
+from plainloop.runtime.handoffs import handoff_tool
 from plainloop.runtime.toolbox import Toolbox
 from plainloop.stores import open_store
 from plainloop.tool import Tool, ToolLike
@@ -104,6 +105,13 @@ class Agent(Runnable[str | bytes | list[str | bytes], T]):
             max_tools=max_tools,
         )
         self._store = open_store(store)
+
+    @checked_options
+    def as_handoff(self, name: str, description: str) -> Tool:
+        """A tool that gives this agent the whole conversation, for this run and later messages."""
+        if not self.name:
+            raise UsageError("An agent that takes a conversation over needs a name.")
+        return handoff_tool(name, description, lambda: self._runner)
 
     def add_tools(self, *tools: ToolLike) -> None:
         """From the next `run` or `resume` on, in every session."""

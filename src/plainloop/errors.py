@@ -24,13 +24,13 @@ class SessionBusy(PlainloopError):
 
 
 class NotPending(PlainloopError):
-    """That approval is already decided, or void, or never existed. Nothing was changed."""
+    """That approval or wait is already decided, expired, void or unknown. Nothing was changed."""
 
 
 class StepFailed(PlainloopError):
     """Raised inside a flow, where it may be caught. The same is raised each time it is resumed.
 
-    `reason` is error, denied or unknown, or for an agent or a flow, the reason of its Result.
+    `reason` is error, denied, unknown or timeout, or that of the Result of an agent or a flow.
     With the reason model_error, a provider refused the request, and this is a ModelError too.
     """
 

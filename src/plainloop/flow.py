@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack, cast, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from plainloop.core.options import check_options, checked_options
 from plainloop.core.values import Limits, ModelReply, check_limits
@@ -98,6 +98,25 @@ class Steps:
         """Wait for a person to approve the value or edit it. A refusal raises StepFailed."""
         call, stored = await self._pass.take(partial(flow_steps.of_review, name, value))
         return cast(T, stored) if call.edit else value
+
+    @checked_options
+    async def wait(
+        self,
+        name: str,
+        type: TypeForm[T],
+        timeout: float | None = None,  # noqa: ASYNC109 (it outlasts the process)
+        *,
+        from_user: bool = False,
+    ) -> T:
+        """A value of that type, from `resume(results={name: value})`. A timeout is a StepFailed."""
+        _, value = await self._pass.take(
+            partial(flow_steps.of_wait, name, type, timeout, from_user)
+        )
+        return cast(T, value)
+
+    async def sleep(self, name: str, seconds: float) -> None:
+        """The run ends as `waiting`, and goes on when it is resumed after that long."""
+        await self._pass.take(partial(flow_steps.of_sleep, name, seconds))
 
     def earlier(self, name: str, target: Runnable[Any, T] | Callable[..., T]) -> T | None:
         """What a step of this name last gave in the session's earlier runs, if any did."""

@@ -9,6 +9,7 @@ from plainloop.core.options import check_options, checked_options
 from plainloop.core.values import Event, Limits, Result
 from plainloop.errors import UsageError
 from plainloop.memory.memories import Memories
+from plainloop.runtime import steering
 from plainloop.runtime.active import Caller
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.cancelling import cancel
@@ -40,12 +41,14 @@ class _Message(_Caller, total=False):
     session: str | None  # the conversation to add to; a new one by default
     key: str | None  # the same key twice is the same run
     require: Iterable[str]  # tools that must have succeeded before the run counts as done
+    steer: bool  # join the session's run, if it has one that is active or waiting
 
 
 class _Resumption(_Caller, total=False):
     approve: Iterable[str]  # ids from `Result.pending`
     deny: Mapping[str, str]  # id -> the reason, which the model is told
     edit: Mapping[str, Mapping[str, Any]]  # id -> the arguments to approve in place of the model's
+    results: Mapping[str, Any]  # id -> what a call that waits is to return
     reason: str | None  # for an approval or an edit
     by: str | None  # who decided, for the audit log; by default the login name
 
@@ -102,9 +105,9 @@ class Runnable(Generic[Input, T]):
         return events_of(lambda emit: self._start(emit, input, **options))
 
     async def resume(self, session: str, **options: Unpack[_Resumption]) -> Result[T]:
-        """Record any decisions, and carry on the session's last run.
+        """Record any decisions and results, and carry on the session's last run.
 
-        With no decisions, a run that is waiting or done is returned as it is.
+        With none, a run that is done, or waits for nothing that is due, is returned as it is.
         """
         self._check("resume", options, _Resumption)
         return await self._resume(None, session, **options)
@@ -140,8 +143,13 @@ class Runnable(Generic[Input, T]):
         user: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
+        steer: bool = False,
     ) -> Result[T]:
         options = RunOptions(self._runner, self._store, Caller(deps), emit, user, limits)
+        if steer and (limits or require):
+            raise UsageError("A message that steers a run cannot give it limits or require.")
+        if steer and session is not None:
+            return await steering.steer(options, input, session, key)
         return await start_run(options, input, session, key, require)
 
     async def _resume(
@@ -151,10 +159,11 @@ class Runnable(Generic[Input, T]):
         user: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
+        results: Mapping[str, Any] | None = None,
         **choices: Any,
     ) -> Result[T]:
         options = RunOptions(self._runner, self._store, Caller(deps), emit, user, limits)
-        return await resume_run(options, session, decisions(**choices))
+        return await resume_run(options, session, decisions(**choices), results, choices.get("by"))
 
 
 AnyRunnable = Runnable[Any, Any]

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from types import MethodType
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Literal, Never, NoReturn, TypedDict, Unpack, overload
 
 from plainloop.core.conversation import Content
 from plainloop.core.options import check_options, checked_options
@@ -17,6 +17,7 @@ from plainloop.typed.docstrings import read_docstrings
 from plainloop.typed.keywords import from_signature
 from plainloop.typed.parameters import Parameters, from_schema, underlying
 from plainloop.typed.signatures import read_signature
+from plainloop.typed.stored import annotation
 
 # What an approval rule may call the parameter that takes all the arguments as one mapping.
 ALL_ARGUMENTS = "args", "arguments"
@@ -27,6 +28,8 @@ class _Options(TypedDict, total=False):
     idempotent: bool
     approval: bool | Callable[..., Any]
     timeout: float | None
+    approver: Literal["user", "operator"]
+    expires: float | None
 
 
 @checked_options
@@ -35,11 +38,14 @@ class Tool:
 
     `read_only` calls may overlap. They and `idempotent` ones may run again after a crash.
     With `approval`, a call waits for a person: always, or when a function of its arguments says.
+    In the service that must be an `approver`. After `expires` seconds, the answer is no.
     """
 
     _may: str | None = None  # what a built-in tool may do, in words for a person
     _from_server = False  # an MCP server's
     _runner: Callable[[], Any] | None = None  # gives the agent or flow that it runs, if it runs one
+    _handoff: Callable[[], Any] | None = None  # gives the agent that it hands over to
+    _result_type: Any = None  # of a flow's step, whose function is only a wrapper
     _preview: Callable[..., str] | None = None  # what a call would do, for whoever approves it
     _encode: Callable[[Any], Content] = staticmethod(to_content)  # what it returns, for the journal
 
@@ -54,6 +60,8 @@ class Tool:
         idempotent: bool = False,
         approval: bool | Callable[..., Any] = False,
         timeout: float | None = 120,
+        approver: Literal["user", "operator"] = "user",
+        expires: float | None = None,
     ) -> None:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
             raise UsageError(
@@ -62,6 +70,12 @@ class Tool:
             )
         if timeout is not None:
             check_positive("A tool's timeout", timeout)
+        if expires is not None:
+            check_positive("expires", expires)
+        if approver not in ("user", "operator"):
+            raise UsageError(f'approver must be "user" or "operator", not {approver!r}.')
+        self.approver = approver
+        self.expires = expires
         self.name, self.description, self.function = name, description, function
         self.read_only, self.idempotent, self.timeout = read_only, idempotent, timeout
         self.approval = approval
@@ -79,6 +93,11 @@ class Tool:
     @property
     def _is_built_in(self) -> bool:
         return self._may is not None
+
+    def _returns(self) -> Any:
+        """The type of a result from outside. One that only waits may be said to have none."""
+        kind = self._result_type or annotation(self.function)
+        return Any if kind in (None, type(None), NoReturn, Never) else kind
 
     def _check_rule(self, rule: Callable[..., Any]) -> None:
         """A misspelt name must not quietly open the gate."""
@@ -183,6 +202,8 @@ def tool(
     check_options("tool", options, ["name", *_Options.__annotations__])
     if function is not None and not (callable(function) or isinstance(function, classmethod)):
         raise UsageError("tool takes a function. To name it, write @tool(name=...).")
+    if options.keys() & {"approver", "expires"}:  # nobody says those of a tool that never asks
+        options.setdefault("approval", True)
     if function is None:
         return lambda function: _FunctionTool(function, name, options)
     return _FunctionTool(function, name, options)

@@ -38,7 +38,7 @@ def _app() -> App:
     )
     commands: list[Callable[..., int]] = [
         *(running.run, chat.chat, running.resume, running.cancel),
-        *(inspecting.pending, running.approve, running.deny),
+        *(inspecting.pending, running.approve, running.deny, running.answer),
         *(inspecting.sessions, inspecting.show, inspecting.fork, inspecting.replay),
         *(inspecting.export, inspecting.import_, evaluating.eval_, tools.tools, mcp_server.mcp),
         *(checking.check, serving.serve, serving.worker, upkeep.backup, upkeep.prune),

@@ -3,12 +3,14 @@
 import json
 import shlex
 import sys
+import time
 
 from plainloop.cli.environment import default_store
 from plainloop.cli.terminal import coloured, say, visible
 from plainloop.core.text import Json, parse_json
 from plainloop.core.values import Pending
 from plainloop.errors import NotPending, UsageError
+from plainloop.inspection.wording import clock, span
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime import inbox
 from plainloop.runtime.blocking import block_on
@@ -20,7 +22,9 @@ def show_pending(pending: Pending) -> str:
     """All of the arguments, or all that they would do, with nothing invisible."""
     owners = {"session": pending.session, "user": pending.user, "agent": pending.agent}
     where = " · ".join(f"{kind} {name}" for kind, name in owners.items() if name is not None)
-    lines = [f"Approval {pending.id} · {where}"]
+    lines = [f"{_title(pending)} {pending.id} · {where} · {_times(pending)}"]
+    if pending.question is not None:
+        return "\n".join(map(visible, [*lines, *_indented(pending.question)]))
     if pending.in_doubt:
         lines.append(
             "IN DOUBT: this call was started before and may have taken effect. Check first."
@@ -33,6 +37,28 @@ def show_pending(pending: Pending) -> str:
     return "\n".join(map(visible, [*lines, *f"{pending.name} {arguments}".split("\n")]))
 
 
+def _title(pending: Pending) -> str:
+    if pending.kind == "approval":
+        return "Approval"
+    if pending.question is not None:
+        return "Question"
+    return "Sleep" if pending.decider == "clock" else "Result"
+
+
+def _indented(text: str) -> list[str]:
+    return [f"  {line}" for line in text.split("\n")]
+
+
+def _times(pending: Pending) -> str:
+    now = time.time()
+    age = f"asked {span(now - pending.asked)} ago"
+    if pending.expires is None:
+        return age
+    if pending.expires <= now:
+        return f"{age}, due since {clock(pending.expires)}"
+    return f"{age}, due in {span(pending.expires - now)} ({clock(pending.expires)})"
+
+
 def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
     options = ""
     if store != str(default_store()):
@@ -41,8 +67,18 @@ def how_to_decide(pending: Pending, store: str | None, flags: Json) -> str:
         options += " --agent FILE.py"
     if "base_url" in flags:
         options += " --base-url URL"
+    is_due = pending.expires is not None and pending.expires <= time.time()
+    if is_due or pending.decider == "clock":
+        return f"  plainloop resume --due{options}"
+    if pending.kind == "result":
+        return f"  plainloop answer {pending.id} '...'{options}"
     target = pending.id + options
     return f"  plainloop approve {target}\n  plainloop deny {target} --reason '...'"
+
+
+def can_be_asked(pending: Pending) -> bool:
+    """Other results come from elsewhere."""
+    return pending.kind == "approval" or pending.question is not None
 
 
 def ask(agent: AnyRunnable, pending: Pending) -> Json | None:
@@ -50,6 +86,9 @@ def ask(agent: AnyRunnable, pending: Pending) -> Json | None:
     say(show_pending(pending))
     _forget_typing()
     try:
+        if pending.question is not None:
+            text = _read("Your answer (or Enter for later): ")
+            return {"results": {pending.id: text}} if text else None
         while True:
             match _read("Run it? [y]es, [n]o, [e]dit or [l]ater: ").lower():
                 case "y" | "yes":

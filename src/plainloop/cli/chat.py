@@ -4,16 +4,21 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from plainloop.cli.environment import data_folder
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import complain, say
-from plainloop.cli.watching import EXIT_CODES, send
+from plainloop.cli.typing_ahead import Typist
+from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.errors import SessionBusy
+from plainloop.runnable import AnyRunnable
+from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import new_id
 
 _HELP = (
     "Enter sends. Alt-Enter, or a \\ before Enter, adds a line. Ctrl-C stops a turn.\n"
+    "What you type during a turn joins it.\n"
     "/new starts another conversation, and /exit or Ctrl-D leaves."
 )
 
@@ -26,7 +31,8 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
     """
     agent, typed, code = options.load_for(session), sys.stdin.isatty(), 0
     session = new_id() if session is None else session
-    for text in filter(None, map(str.strip, _typed() if typed else _piped())):
+    typed_ahead: list[str] = []
+    for text in filter(None, map(str.strip, _typed(typed_ahead) if typed else _piped())):
         if text in ("/exit", "/quit"):
             break
         if text == "/new":
@@ -36,7 +42,10 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
             say(_HELP, "dim")
         else:
             try:
-                code = EXIT_CODES[send(agent, text, session, options).status] or code
+                if typed:
+                    _steerable_turn(agent, text, session, options, typed_ahead)
+                else:
+                    code = EXIT_CODES[send(agent, text, session, options).status] or code
             except KeyboardInterrupt:
                 code = EXIT_CODES["cancelled"]
             except SessionBusy as error:
@@ -47,12 +56,24 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
     return 0 if typed else code
 
 
+def _steerable_turn(
+    agent: AnyRunnable, text: str, session: str, options: Options, typed_ahead: list[str]
+) -> None:
+    typist = Typist(agent, session, options.user)
+    result = send(agent, text, session, options, beside=typist.beside)
+    # A line that came too late for that run starts the next one.
+    while result.status == "done" and block_on(typist.has_unread()):
+        resume = partial(agent._resume, session=session, user=options.user)
+        result = watch(agent, resume, options, json=False, beside=typist.beside)
+    typed_ahead += typist.commands
+
+
 def _piped() -> Iterator[str]:
     with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as lines:
         yield from lines
 
 
-def _typed() -> Iterator[str]:
+def _typed(typed_ahead: list[str]) -> Iterator[str]:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.history import FileHistory
     from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -87,6 +108,8 @@ def _typed() -> Iterator[str]:
     )
     say(_HELP, "dim")
     while True:
+        while typed_ahead:
+            yield typed_ahead.pop(0)
         try:
             yield prompt.prompt()
         except KeyboardInterrupt:

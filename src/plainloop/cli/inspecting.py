@@ -50,7 +50,7 @@ def sessions(
 
 
 def pending(*, json: JsonFlag = False, place: Place = Place()) -> int:
-    """List the calls that wait for a person, in every session."""
+    """List the approvals, questions, results and sleeps that runs wait for, in every session."""
     stored = place.sessions()
     found = stored.pending(user=place.user)
     if json:

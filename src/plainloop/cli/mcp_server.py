@@ -5,10 +5,10 @@ import re
 import socket
 from typing import Annotated, Any
 
-from plainloop.cli.approvals import how_to_decide, show_pending
+from plainloop.cli.approvals import can_be_asked, how_to_decide, show_pending
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import as_json
-from plainloop.core.values import Result
+from plainloop.core.values import Pending, Result
 from plainloop.errors import ModelError, PlainloopError, UsageError, needs_extra
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
@@ -73,12 +73,16 @@ def mcp(
     return 0
 
 
+def _who_must(pending: Pending) -> str:
+    return "A person must decide this." if can_be_asked(pending) else "The run waits for this."
+
+
 def _told(agent: AnyRunnable, result: Result[Any]) -> list[str]:
     """The client is a model, so it is given no way to approve: that is for a person."""
     output = result.output if isinstance(result.output, str | None) else as_json(result.output)
     where = agent._store.location, agent._runner.flags
     waiting = [
-        f"A person must decide this. Then call again, with the session and no task.\n"
+        f"{_who_must(item)} Then call again, with the session and no task.\n"
         f"{show_pending(item)}\n{how_to_decide(item, *where)}"
         for item in result.pending
     ]

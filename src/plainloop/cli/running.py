@@ -1,18 +1,20 @@
 """The commands that drive a run."""
 
 import re
+import time
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from plainloop.cli.environment import task_text
-from plainloop.cli.options import JsonFlag, Options, Place
-from plainloop.cli.terminal import say
+from plainloop.cli.options import Flag, JsonFlag, Options, Place
+from plainloop.cli.terminal import complain, say
 from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.core.text import parse_json
-from plainloop.errors import NotPending, UsageError
+from plainloop.errors import NotPending, PlainloopError, SessionBusy, UsageError
 from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.blocking import block_on
+from plainloop.runtime.outside import Typed
 
 
 def run(
@@ -37,9 +39,61 @@ def run(
     return EXIT_CODES[send(agent, text, session, options, json=json).status]
 
 
-def resume(session: str, /, *, json: JsonFlag = False, options: Options = Options()) -> int:
-    """Carry on a run that was interrupted, stopped, failed or cancelled."""
-    return _carry_on(session, options.user, options, json)
+def resume(
+    session: str | None = None,
+    /,
+    *,
+    due: Flag = False,
+    json: JsonFlag = False,
+    options: Options = Options(),
+) -> int:
+    """Carry on a run that was interrupted, stopped, failed or cancelled, or whose time has come.
+
+    Args:
+        due: In place of one session, every one whose deadline or sleep is over.
+    """
+    if session is not None and not due:
+        return _carry_on(session, options.user, options, json)
+    if session is None and due:
+        return _resume_what_is_due(options, json)
+    raise UsageError("Give one session's id, or --due.")
+
+
+def _resume_what_is_due(options: Options, json: bool) -> int:
+    """One that fails does not hold up the rest."""
+    due = block_on(options.sessions()._store.lookups.due(time.time(), options.user))
+    if not due:
+        say("Nothing is due.")
+    code = 0
+    for user, session in due:
+        try:
+            if _carry_on(session, user or None, options, json) == EXIT_CODES["failed"]:
+                code = 1
+        except SessionBusy:  # someone else is carrying it on
+            continue
+        except PlainloopError as error:
+            complain(f"Session {session}: {error}")
+            code = 1
+    return code
+
+
+def answer(
+    id: str,
+    value: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    by: str | None = None,
+    json: JsonFlag = False,
+    options: Options = Options(),
+) -> int:
+    """Answer a question, or give a waiting call its result, and carry its run on.
+
+    Args:
+        id: From plainloop pending.
+        value: Text, or JSON if the call returns another type.
+        by: Who gave it. By default your login name.
+    """
+    return _decide(id, options, json, results={id: Typed(value)}, by=by)
 
 
 def approve(

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
-from plainloop.cli.approvals import ask, how_to_decide, show_pending
+from plainloop.cli.approvals import ask, can_be_asked, how_to_decide, show_pending
 from plainloop.cli.options import Options
 from plainloop.cli.terminal import answer, as_json, complain, say, set_apart
 from plainloop.cli.view import View
@@ -23,32 +23,49 @@ Work = Callable[[Emit], Coroutine[Any, Any, Result[Any]]]
 
 
 def send(
-    agent: AnyRunnable, text: str, session: str | None, options: Options, *, json: bool = False
+    agent: AnyRunnable,
+    text: str,
+    session: str | None,
+    options: Options,
+    *,
+    json: bool = False,
+    beside: Callable[[Work], Work] = lambda work: work,
 ) -> Result[Any]:
     limits = options.limits(agent._runner.limits)
     work = partial(agent._start, input=text, session=session, user=options.user, limits=limits)
-    return watch(agent, work, options, json=json)
+    return watch(agent, work, options, json=json, beside=beside)
 
 
-def watch(agent: AnyRunnable, work: Work, options: Options, *, json: bool) -> Result[Any]:
+def watch(
+    agent: AnyRunnable,
+    work: Work,
+    options: Options,
+    *,
+    json: bool,
+    beside: Callable[[Work], Work] = lambda work: work,
+) -> Result[Any]:
+    """`beside` wraps each stretch of work, but not the questions between them."""
     view = View(animate=not options.debug)
-    result = _follow(work, view)
+    result = _follow(beside(work), view)
     someone_is_there = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
-    while someone_is_there and result.pending and (choice := ask(agent, result.pending[0])):
-        resume = partial(agent._resume, session=result.session, user=result.pending[0].user)
+    asked = None
+    while someone_is_there and (asked := next(filter(can_be_asked, result.pending), None)):
+        choice = ask(agent, asked)
+        if not choice:
+            break
+        resume = partial(agent._resume, session=result.session, user=asked.user)
         try:
-            result = _follow(partial(resume, **choice), view)
-        except NotPending as error:  # someone else was quicker
+            result = _follow(beside(partial(resume, **choice)), view)
+        except NotPending as error:  # someone else was quicker, or its deadline was
             complain(str(error))
-            result = _follow(resume, view)
-
+            result = _follow(beside(resume), view)
     if json:
         answer(as_json(result))
     elif result.output is not None:
         with set_apart():
             answer(result.output if isinstance(result.output, str) else as_json(result.output))
     for pending in result.pending:
-        if not someone_is_there or pending is not result.pending[0]:
+        if pending is not asked:
             say(show_pending(pending))
         say(how_to_decide(pending, agent._store.location, agent._runner.flags))
     began = result.usage.steps or result.calls

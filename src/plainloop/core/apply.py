@@ -10,7 +10,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from plainloop.core import clock, given, images, nesting, window
+from plainloop.core import clock, given, holders, images, nesting, waits, window
 from plainloop.core.arguments import read_call, redirect
 from plainloop.core.conversation import Approval, Content, Item, Reply
 from plainloop.core.prompts import Prompts
@@ -21,6 +21,7 @@ from plainloop.core.records import (
     DecisionData,
     EndData,
     FactData,
+    MessageData,
     NoteData,
     Record,
     ReplyData,
@@ -72,7 +73,7 @@ def _apply(state: State, record: AnyRecord) -> None:
         case "result":
             _result(state, record.data)
         case "approval":
-            _approval(state.run, record.data)
+            _approval(state, record.data)
         case "decision":
             _decision(state.run, record.data)
         case "note":
@@ -89,6 +90,12 @@ def _apply(state: State, record: AnyRecord) -> None:
             _end(state, record.data)
 
         # A run that only calls tools can do without the rest.
+        case "message":
+            _message(state, record.data)
+        case "wait":
+            waits.began(state.run, record.data, state.time)
+        case "handoff":
+            holders.handed(state, record.data)
         case "break":
             state.last_break = len(state.history)
         case "discarded":
@@ -152,10 +159,22 @@ def _start(state: State, data: StartData) -> None:
     state.runs.append(state.run)
     state.run_count += 1
     state.flags = data.get("flags", {})
+    state.steered = data.get("steer", state.steered)
     if data.get("flow"):
         state.run.flow = nesting.FlowSteps()
     elif not data.get("refused"):
         _tell_model(state, Content(data["text"], data.get("images", []), "user"))
+
+
+def _message(state: State, data: MessageData) -> None:
+    run = state.run
+    state.steered = data["steer"]
+    run.reply = None
+    run.reopened = False
+    run.fruitless = 0
+    if not run.end:
+        run.input += "\n" + data["text"]
+    _tell_model(state, Content(data["text"], data.get("images", []), "user"))
 
 
 def _resume(state: State, data: ResumeData) -> None:
@@ -326,9 +345,18 @@ def _add(state: State, item: Item) -> None:
 # A call is approved, started and finished.
 
 
-def _approval(run: Run, data: ApprovalData) -> None:
+def _approval(state: State, data: ApprovalData) -> None:
+    run = state.run
     call = run.open_call(data["call"])
-    call.approval = Approval(data["id"], data["in_doubt"], data.get("preview"), data.get("reason"))
+    call.approval = Approval(
+        id=data["id"],
+        in_doubt=data["in_doubt"],
+        preview=data.get("preview"),
+        reason=data.get("reason"),
+        asked=state.time,
+        expires=data.get("expires"),
+        decider=data.get("decider", "user"),
+    )
     call.gated = True
     call.name = data["name"]
     call.arguments = data["arguments"]
@@ -337,9 +365,12 @@ def _approval(run: Run, data: ApprovalData) -> None:
 
 def _decision(top: Run, data: DecisionData) -> None:
     run, call = top.decisions.asked.pop(data["id"])
+    run.decisions.decided.add(data["id"])
+    if data["decision"] in ("result", "timeout"):
+        waits.decided(call, data)
+        return
     assert call.approval and call.approval.id == data["id"]
     call.approval.decision = data
-    run.decisions.decided.add(data["id"])
     if data["decision"] == "deny":
         run.decisions.refused.add(call.key)
         run.decisions.denials[call.name] += 1
@@ -381,6 +412,8 @@ def _result(state: State, data: ResultData) -> None:
     if call.result.images and not call.parent:
         state.has_images = True
     nesting.call_ended(state, call)
+    if state.holder or call.handoff:
+        holders.call_ended(state, call)
 
     # The results of one reply enter the history together, as providers want them.
     if run.reply and not run.open_in_reply:

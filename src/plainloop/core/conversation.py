@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal
 
-from plainloop.core.records import CallStatus, DecisionData, StepData, StopReason
+from plainloop.core.records import (
+    CallStatus,
+    Decider,
+    DecisionData,
+    HandoffData,
+    StepData,
+    StopReason,
+    WaitData,
+)
 from plainloop.core.text import Json
 
 if TYPE_CHECKING:
@@ -32,14 +40,36 @@ class Approval:
     in_doubt: bool  # the call may already have taken effect
     preview: str | None  # what the person is shown that the call would do
     reason: str | None  # why an extension wants them to look
+    asked: float
+    expires: float | None
+    decider: Decider
     decision: DecisionData | None = None
+
+
+@dataclass
+class Waiting:
+    """A call's wait for a result from outside."""
+
+    data: WaitData
+    asked: float
+    decision: DecisionData | None = None
+    is_withdrawn: bool = False  # its run has ended, and it waits again if that is resumed
+
+    @property
+    def id(self) -> str:
+        return self.data["id"]
+
+    @property
+    def expires(self) -> float | None:
+        return self.data.get("expires")
 
 
 class Phase(Enum):
     """How far an open call has got, by the journal."""
 
     NEW = auto()  # the model has asked for it, and nothing else has happened
-    WAITING = auto()  # a person has been asked, and has not answered
+    WAITING = auto()  # for a person's approval, or for a result from outside
+    ANSWERED = auto()  # that result has come, or its time is up
     APPROVED = auto()
     DENIED = auto()
     WITHDRAWN = auto()  # a person was asked, and the run ended before the call could start
@@ -60,6 +90,8 @@ class CallState:
     gated: bool = False  # a person has been asked about it, now or earlier
     approval: Approval | None = None  # until it is spent or withdrawn
     edit: DecisionData | None = None  # the decision that changed its arguments
+    wait: Waiting | None = None
+    handoff: HandoffData | None = None  # if it gives the conversation to another agent
 
     started: bool = False
     started_at: float = 0.0  # the first time
@@ -82,6 +114,8 @@ class CallState:
     def phase(self) -> Phase:
         if self.waits:
             return Phase.WAITING
+        if self.outcome:
+            return Phase.ANSWERED
         if self.denial:
             return Phase.DENIED
         if self.approval:
@@ -93,8 +127,22 @@ class CallState:
         return Phase.NEW
 
     @property
+    def question(self) -> Approval | Waiting | None:
+        """What it waits for, as long as nobody has decided that."""
+        if self.approval and not self.approval.decision:
+            return self.approval
+        if self.wait and not (self.wait.decision or self.wait.is_withdrawn):
+            return self.wait
+        return None
+
+    @property
     def waits(self) -> bool:
-        return self.approval is not None and self.approval.decision is None
+        return self.question is not None
+
+    @property
+    def outcome(self) -> DecisionData | None:
+        """Of its wait."""
+        return self.wait.decision if self.wait else None
 
     @property
     def denial(self) -> DecisionData | None:
@@ -105,6 +153,10 @@ class CallState:
 
     @property
     def status_if_abandoned(self) -> CallStatus:
+        if self.outcome and "result" in self.outcome:
+            return "ok"
+        if self.wait and self.repeatable:
+            return "skipped"
         if self.started:
             return "unknown"
         return "denied" if self.denial else "skipped"

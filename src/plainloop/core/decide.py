@@ -159,6 +159,7 @@ class Move(Enum):
     CHECK = auto()  # validate it and consult the hooks and its approval rule, then ask or run
     ASK_PERSON = auto()
     WAIT = auto()
+    SETTLE = auto()  # give it the result that its wait has ended with
     RUN = auto()
     ABANDON = auto()  # do not start it, and give it a result that says how far it had got
 
@@ -170,6 +171,8 @@ def next_move(call: CallState, safe_to_repeat: bool) -> Move:
             return Move.CHECK
         case Phase.WAITING:
             return Move.WAIT
+        case Phase.ANSWERED:
+            return Move.SETTLE
         case Phase.APPROVED:
             return Move.RUN
         case Phase.DENIED:

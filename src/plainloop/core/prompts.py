@@ -100,6 +100,10 @@ class Prompts:
         "Do not ask again. Carry on without it, or give your final answer."
     )
     never_approved = "Not started: it needed a person's approval, and the run ended without it."
+    expired = "Not run: it needed a person's approval, and none came in time."
+    never_answered = "It was waiting for its result, and the run ended before that came."
+    no_result = "No result came in time. Whatever the call had set going may still happen."
+    handed_already = "Not run: an earlier call has already handed the conversation over."
     blocked = "Not run: {reason}"
     check_failed = "Not run: a check that had to pass first could not be made."
     too_deep = "Not run: a task may be handed on only {depth} deep. Do it yourself, or say why not."
@@ -110,6 +114,7 @@ class Prompts:
     )
     unshowable = "The tool ran, but its result cannot be shown ({detail})."
     image_refused = "(The image is left out, because the provider refused it: {detail})"
+    handed_over = "The conversation is now with {name}. As {name}, carry on with the request."
     withheld = "The text of this result is withheld."
     calls_inside = "[Calls made inside: {tally}]"
     delegated = "[It made {count}{tally}]"

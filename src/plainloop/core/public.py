@@ -1,8 +1,11 @@
 """The state's calls as callers are shown them."""
 
-from plainloop.core.conversation import CallState
+from dataclasses import replace
+
+from plainloop.core.conversation import Approval, CallState, Waiting
 from plainloop.core.results import with_subcalls
 from plainloop.core.state import Run
+from plainloop.core.text import Json
 from plainloop.core.values import Call, Pending
 
 
@@ -26,18 +29,28 @@ def public_calls(run: Run, *, active: bool = False) -> list[Call]:
 
 
 def public_pending(top: Run, session: str, user: str | None) -> list[Pending]:
-    return [
-        Pending(
-            id=call.approval.id,
+    found = []
+    for run, call in top.still_open():
+        question = call.question
+        if not question:
+            continue
+        pending = Pending(
+            id=question.id,
             name=call.name,
             arguments=call.arguments,
-            agent=run.agent,
-            in_doubt=call.approval.in_doubt,
+            agent=run.speaker,
+            in_doubt=False,
             session=session,
             user=user,
-            preview=call.approval.preview,
-            reason=call.approval.reason,
+            asked=question.asked,
+            expires=question.expires,
         )
-        for run, call in top.still_open()
-        if call.approval and call.waits
-    ]
+        found.append(replace(pending, **_particulars(question)))
+    return found
+
+
+def _particulars(question: Approval | Waiting) -> Json:
+    if isinstance(question, Waiting):
+        data = question.data
+        return {"kind": "result", "decider": data["decider"], "question": data.get("question")}
+    return {name: getattr(question, name) for name in ("in_doubt", "preview", "reason", "decider")}

@@ -15,6 +15,8 @@ CallStatus = Literal["ok", "error", "denied", "skipped", "unknown", "pending"]
 StopReason = Literal[
     "end", "length", "refusal", "pause", "overflow", "invalid", "unfinished", "withheld"
 ]
+# Who may decide in the service. An operator may always stand in for the user.
+Decider = Literal["user", "operator", "clock"]
 
 
 class Record(NamedTuple):
@@ -47,7 +49,22 @@ class StartData(ResumeData):
     refused: NotRequired[bool]  # an extension refused the message, so there is no text
     earlier: NotRequired[list[list[str]]]  # the role and text of messages that a client has kept
     flow: NotRequired[bool]
+    steer: NotRequired[int]  # the message's number, if it was sent to a run that ended too soon
     call: NotRequired[str]  # of a child: the parent's call that runs it
+
+
+class MessageData(TypedDict):
+    """From the user, to a run that is under way."""
+
+    steer: int  # its number in the session
+    text: str
+    images: NotRequired[list[Json]]
+
+
+class HandoffData(TypedDict):
+    to: str | None  # None if nobody but the run's own agent is left to hold the conversation
+    extensions: list[str]  # that agent's
+    call: NotRequired[str]  # it takes effect if this call succeeds; with none, at once
 
 
 class StopData(TypedDict):
@@ -151,15 +168,31 @@ class ApprovalData(TypedDict):
     reason: NotRequired[str]  # why an extension wants a person to look
     source: NotRequired[str]  # the extension that asked, or that changed the arguments
     parent: NotRequired[str]
+    expires: NotRequired[float]
+    decider: NotRequired[Decider]  # "user", unless it says otherwise
+
+
+class WaitData(TypedDict):
+    id: str  # the call's idempotency key
+    call: str
+    name: str
+    decider: Decider
+    expires: NotRequired[float]
+    default: NotRequired[Json]  # its result when it expires: `text` and `structured`
+    question: NotRequired[str]
 
 
 class DecisionData(TypedDict):
     id: str
-    decision: Literal["approve", "deny"]
+    decision: Literal["approve", "deny", "result", "timeout"]  # the last two end a wait
     reason: str | None
     arguments: NotRequired[Json]
     by: str
     at: float
+    expired: NotRequired[bool]  # an approval that its deadline has denied
+    result: NotRequired[Json]  # as the hooks have left it
+    source: NotRequired[str]  # the extension that changed that
+    withheld: NotRequired[bool]
 
 
 class CallData(TypedDict):
@@ -276,6 +309,8 @@ class Typed(NamedTuple, Generic[K, D]):
 AnyRecord = (
     Typed[Literal["start", "child_start"], StartData]
     | Typed[Literal["resume", "child_resume"], ResumeData]
+    | Typed[Literal["message"], MessageData]
+    | Typed[Literal["handoff"], HandoffData]
     | Typed[Literal["stop"], StopData]
     | Typed[Literal["end", "child_end"], EndData]
     | Typed[Literal["fork"], ForkData]
@@ -286,6 +321,7 @@ AnyRecord = (
     | Typed[Literal["break"], BreakData]
     | Typed[Literal["note"], NoteData]
     | Typed[Literal["approval"], ApprovalData]
+    | Typed[Literal["wait"], WaitData]
     | Typed[Literal["decision"], DecisionData]
     | Typed[Literal["call"], CallData]
     | Typed[Literal["result"], ResultData]

@@ -45,10 +45,16 @@ def _for_model(call: CallState, text: str, prompts: Prompts) -> str:
 
 def abandoned(call: CallState, prompts: Prompts) -> ResultData:
     """The result of a call that will not be run, or not be run again."""
-    if call.started:
+    if call.outcome and "result" in call.outcome:
+        return result_record(call, "ok", Content(**call.outcome["result"]), prompts)
+    if call.wait:
+        text = prompts.never_answered
+    elif call.started:
         text = prompts.interrupted
         if call.denial:
             text += prompts.not_repeated.format(reason=_reason(call.denial, prompts))
+    elif call.denial and call.denial.get("expired"):
+        text = prompts.expired
     elif call.denial:
         text = prompts.denied.format(reason=_reason(call.denial, prompts))
     elif call.waits or (call.gated and not call.approval):

@@ -24,7 +24,7 @@ VERSION = 2
 
 _AS_THEY_ARE = (
     *("setup", "last_break", "run_count", "seq", "time", "call_count", "step_count"),
-    *("has_hidden_text", "has_images", "defined", "flags", "overrides"),
+    *("has_hidden_text", "has_images", "defined", "flags", "overrides", "steered", "holder"),
 )
 _LEFT_OUT = Content("")  # holds an item's place, since records name items by their positions
 

@@ -14,7 +14,7 @@ from plainloop.core.conversation import CallState, Item, Reply
 from plainloop.core.images import RefusedImages
 from plainloop.core.nesting import FlowSteps
 from plainloop.core.prompts import DEFAULTS, Prompts
-from plainloop.core.records import EndData, Record, SetupData, StopData, ToolData
+from plainloop.core.records import EndData, HandoffData, Record, SetupData, StopData, ToolData
 from plainloop.core.settings import Settings
 from plainloop.core.text import Json
 from plainloop.core.values import Limits, Usage
@@ -41,10 +41,10 @@ T = TypeVar("T", bound=Tally)
 
 @dataclass
 class Decisions:
-    """What people have been asked, and have answered. A run shares it with its children."""
+    """Approvals and waits, and what has been decided. A run shares it with its children."""
 
-    asked: dict[str, tuple["Run", CallState]] = field(default_factory=dict)  # by approval id
-    decided: set[str] = field(default_factory=set)  # approval ids
+    asked: dict[str, tuple["Run", CallState]] = field(default_factory=dict)  # by their ids
+    decided: set[str] = field(default_factory=set)  # ids
     refused: set[str] = field(default_factory=set)  # the keys of calls that were denied or edited
     denials: Counter[str] = field(default_factory=Counter)  # in a row, by tool
 
@@ -81,6 +81,7 @@ class Run:
     fit: Fit = field(default_factory=Fit)
 
     # Where it stands.
+    holder: HandoffData | None = None  # the agent at work, if that is after a handoff
     wrapping_up: str | None = None  # the limit for which the model was asked for a last answer
     stop: StopData | None = None  # an extension or a tool has stopped it for good
     reopened: bool = False  # it was resumed after what the model takes for its last answer
@@ -132,6 +133,13 @@ class Run:
             return f"{self.parent.key_prefix}-{self.parent_call.id}"
         return self.id
 
+    def key_of(self, call: CallState) -> str:
+        return f"{self.key_prefix}-{call.id}"
+
+    @property
+    def speaker(self) -> str | None:
+        return self.holder["to"] if self.holder else self.agent
+
     @property
     def is_step(self) -> bool:
         return bool(self.parent_call and self.parent_call.step)
@@ -171,27 +179,29 @@ class Run:
                     yield from call.child.still_open()
 
     def waits_in(self, call: CallState) -> bool:
-        """Whether the call, or anything inside it, waits for a person."""
+        """Whether the call, or anything inside it, waits for a decision."""
         return any(one.waits for _, one in self.still_open([call]))
 
     @property
     def undecided(self) -> list[str]:
-        """The ids of the approvals that it waits for, its children's included."""
+        """The ids of the approvals and waits that hold it up, its children's included."""
         if not self.decisions.asked:
             return []
-        return [call.approval.id for _, call in self.still_open() if call.approval and call.waits]
+        return [question.id for _, call in self.still_open() if (question := call.question)]
 
     @property
     def waits(self) -> bool:
-        """Whether any approval is undecided. It does not go through all the open calls."""
+        """Whether anything is undecided. It does not go through all the open calls."""
         for run, call in reversed(self.decisions.asked.values()):  # withdrawn ones come first
             if call.waits and call.status is None and self in run.chain:
                 return True
         return False
 
     def withdraw_approvals(self, *, granted_too: bool) -> None:
-        """A denial always stands."""
+        """And waits. A denial always stands, and so does a result."""
         for _, call in self.still_open():
+            if call.wait:
+                call.wait.is_withdrawn = True
             if call.waits or (granted_too and not call.denial):
                 call.approval = None
 
@@ -238,6 +248,8 @@ class State:
     run: Run = field(init=False, repr=False, compare=False)  # the last of them, once there is one
     seq: int = 0  # of the latest record
     time: float = 0.0
+    steered: int = 0  # the number of the last message that was read from the inbox
+    holder: HandoffData | None = None  # the agent that the conversation has been handed to
     call_count: int = 0
     step_count: int = 0  # of a flow's steps
     earlier_steps: dict[str, str] = field(default_factory=dict)  # their latest values, by name

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from plainloop.core.options import checked_options
-from plainloop.core.records import CallStatus, Status
+from plainloop.core.records import CallStatus, Decider, Status
 from plainloop.errors import UsageError
 
 T_co = TypeVar("T_co", covariant=True)
@@ -80,7 +80,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Pending:
-    """A call that waits for a person. With `in_doubt`, it may already have taken effect once."""
+    """A call that waits for a person's approval, or for its result from outside.
+
+    With `in_doubt`, it may already have taken effect once. `asked` and `expires` are Unix times.
+    """
 
     id: str
     name: str
@@ -91,6 +94,11 @@ class Pending:
     user: str | None
     preview: str | None = None  # what it would do, where its tool can say: a diff, or an email
     reason: str | None = None  # why an extension wants a person to look
+    kind: Literal["approval", "result"] = "approval"
+    asked: float = 0.0
+    expires: float | None = None
+    decider: Decider = "user"  # in the service; for a sleep, "clock"
+    question: str | None = None  # that the user is to answer
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,7 @@ class Result(Generic[T_co]):
     detail: str | None = None
     warnings: list[str] = field(default_factory=list)
     model: str | None = None  # the spec of the model that gave the run's last reply
+    agent: str | None = None  # the name of the agent that answered, after any handoff
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 from plainloop.core.apply import apply
 from plainloop.core.conversation import Content
 from plainloop.core.decide import Action, Ask, Compact, Finish, Note, WrapUp
-from plainloop.core.records import Record
+from plainloop.core.records import HandoffData, Record
 from plainloop.core.results import result_record
 from plainloop.core.state import OUTSIDE_CAUSES, State
 from plainloop.core.text import Json, shorten
@@ -66,6 +66,7 @@ class _Walk:
         self.context = context
         self.then = State()
         self.now = State()
+        self.holder: HandoffData | None = None  # that `active` was made for
         self.matched = 0  # requests
 
     async def follow(self, record: Record) -> None:
@@ -101,6 +102,8 @@ class _Walk:
         apply(self.now, record)
         if record.type == "tool":  # the reply that defined it may call it
             set_up(self.active)
+        if self.now.run.holder is not self.holder:
+            await self._rehearse()
 
     async def _open(self, record: Record) -> None:
         data = record.data
@@ -110,7 +113,15 @@ class _Walk:
         apply(self.now, record._replace(data={**data, "limits": limits}))
         if "result" not in data["limits"]:  # format 1, whose runs were never told to economise
             self.now.run.tally(Economising).was_told = True
-        agent = await self.agent.for_run(self.now, self.context)
+        await self._rehearse()
+
+    async def _rehearse(self) -> None:
+        self.holder = self.now.run.holder
+        try:
+            agent = await self.agent.at_work(self.now, self.context)
+        except UsageError as error:
+            raise _Parted(str(error)) from None
+        agent = await agent.filled_in(self.now, self.context)
         agent = replace(agent, chain_end=(*agent.chain_end, RecordedDefaults(self.then)))
         self.active = agent.rehearse(self.now, self.context)
 

@@ -50,6 +50,17 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
                 yield inside + ("observation" if status == "ok" else status), data["text"]
             if "preview" in data:
                 yield "cut", f"{len(data['text']):,} characters. The model sees the start and end."
+        case "message":
+            yield "user", data["text"]
+        case "handoff" if "call" in data:
+            yield "handoff", f"To {data['to']}"
+        case "wait":
+            until = f" until {clock(data['expires'])}" if "expires" in data else ""
+            yield "wait", f"{data['name']} waits{until}"
+        case "decision" if data["decision"] == "result":
+            yield "answered", f"{data['id']} by {data['by']} at {clock(data['at'])}"
+        case "decision" if data["decision"] == "timeout" or "expired" in data:
+            yield "time is up", f"{data['id']} at {clock(data['at'])}"
         case "decision":
             edit = f" as {call_text('', data['arguments'])}" if "arguments" in data else ""
             reason = f": {data['reason']}" if data.get("reason") else ""

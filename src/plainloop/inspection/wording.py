@@ -16,5 +16,12 @@ def total_text(usage: Usage, seconds: float) -> str:
     return f"{usage.steps} step{'s' * (usage.steps != 1)} · {usage_text(usage)} · {seconds:.1f} s"
 
 
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
 def clock(time: float) -> str:
     return datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")

@@ -51,9 +51,7 @@ class ActiveRun:
         return self.state.run
 
     def context(self, call: CallState | None = None) -> Context:
-        key = self.run.key_prefix
-        if call:
-            key = f"{key}-{call.id}"
+        key = self.run.key_of(call) if call else self.run.key_prefix
         return Context(self.journal.session, self.journal.user, self.caller.deps, key)
 
     def with_tool(self, tool: Tool) -> "ActiveRun":

@@ -3,13 +3,14 @@
 - Calls run in the order given. Only `read_only` ones overlap, and only with one another.
 - A call is judged when its turn comes, because those before it can change the verdict.
 - Its start is stored before it runs, and synced to disk unless it is safe to repeat.
-- Once a call waits for a person, no later one runs. Their own questions are asked at once, though,
+- Once a call waits, no later one runs. Their own questions are asked at once, though,
   so that the person can answer all of them together.
 """
 
 import asyncio
 import logging
 import math
+import time
 import traceback
 from dataclasses import dataclass, replace
 
@@ -18,16 +19,17 @@ from plainloop.core.records import ApprovalData, CallData, CallStatus, Record
 from plainloop.core.results import abandoned, result_record
 from plainloop.core.state import Run, Tally
 from plainloop.core.text import shorten
-from plainloop.runtime import hooks, stragglers, tracing
+from plainloop.runtime import hooks, stragglers, tracing, waiting
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.cancelling import raise_if_cancelled
-from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, judge, log, preview
+from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, Settle, judge, log, preview
 from plainloop.runtime.extension import stop_in
 from plainloop.runtime.invoke import Failure, Outcome, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import new_id
 from plainloop.runtime.scope import CallScope
 from plainloop.runtime.streams import wait_for_reader
 from plainloop.tool import Tool
+from plainloop.wait import Wait, wait_in
 
 MAX_DENIALS = 5  # of one tool in a row, after which a run stops asking about it
 MAX_ERROR = 1000  # characters of an exception that are kept
@@ -37,7 +39,7 @@ _HOLDS_A_KEY = (
 
 
 async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
-    """Afterwards each call has a result, unless one waits for a person or the run is stopped."""
+    """Afterwards each call has a result, unless one waits or the run is stopped."""
     reads: list[ReadyCall] = []  # that are yet to run, side by side
     for call in calls:
         tool = active.tools.get(call.name)
@@ -52,6 +54,8 @@ async def run_calls(active: ActiveRun, calls: list[CallState]) -> None:
         match await judge(active, call):
             case Abandon():
                 await _abandon(active, call)
+            case Settle():
+                await _close(active, call, _settled(active, call))
             case Refusal(status, text, source):
                 await _close(active, call, _Ending(status, Content(text), source))
             case ReadyCall(needs_approval=True) as ready:
@@ -124,6 +128,10 @@ async def _ask_person(active: ActiveRun, ready: ReadyCall) -> None:
         in_doubt=call.started or call_key(call.name, ready.arguments) in state.shared.doubts,
     )
     rare = {"parent": call.parent, "preview": shown, "reason": ready.reason, "source": ready.source}
+    if ready.tool.expires:
+        question["expires"] = time.time() + ready.tool.expires
+    if ready.tool.approver != "user":
+        question["decider"] = ready.tool.approver
     await active.journal.append("approval", question | {k: v for k, v in rare.items() if v})
 
 
@@ -235,11 +243,24 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
         return  # something inside it waits, so it stays open
     if call.step and outcome is None and seconds == left:
         return  # the flow is out of time, so its step stays open
+    if wait := wait_in(outcome):
+        await _begin_wait(active, ready, wait)
+        return
 
     await _close(active, call, _ending(active, tool, outcome, seconds))
     if call.status == "ok" and not call.withheld:
         for extension in active.chain.having["_after_call"]:
             await extension._after_call(active, call)
+
+
+async def _begin_wait(active: ActiveRun, ready: ReadyCall, wait: Wait) -> None:
+    try:
+        record = waiting.wait_record(active.run, ready.call, ready.tool, wait)
+    except ValueError as error:
+        unshowable = Unshowable(f"the default of its Wait: {error}")
+        await _close(active, ready.call, _ending(active, ready.tool, unshowable, None))
+    else:
+        await active.journal.append("wait", record)
 
 
 # A call ends.
@@ -252,6 +273,19 @@ class _Ending:
     source: str | None = None  # the extension that refused the call
     max_length: int | None = None  # it is cut after the hooks, which must see it whole
     stops: bool = False  # the tool has raised Stop
+    screened: hooks.Screened | None = None  # if the hooks have seen it already
+
+
+def _settled(active: ActiveRun, call: CallState) -> _Ending:
+    decision = call.outcome
+    assert decision
+    if "result" in decision:
+        content = Content(**decision["result"])
+        seen = hooks.Screened(content.text, decision.get("source"), "withheld" in decision)
+        return _Ending("ok", content, screened=seen)
+    if default := waiting.default_of(call):
+        return _Ending("ok", default)
+    return _Ending("error", Content(active.state.prompts.no_result))
 
 
 def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | None) -> _Ending:
@@ -277,7 +311,9 @@ def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | No
 async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
     ending = _without_secrets(active, call, ending)
     screened = hooks.Screened(ending.content.text)
-    if active.watchers("on_result"):
+    if ending.screened:
+        screened = replace(ending.screened, text=screened.text)
+    elif active.watchers("on_result"):
         screened = await hooks.on_result(active, call, ending.status, screened.text)
     text = shorten(screened.text, ending.max_length) if ending.max_length else screened.text
     content = Content(text)

@@ -58,7 +58,11 @@ class Abandon:
     """The call is not started. Its result says how far it had got."""
 
 
-Verdict = ReadyCall | Refusal | Abandon
+class Settle:
+    """The call's wait has ended, and that is its result."""
+
+
+Verdict = ReadyCall | Refusal | Abandon | Settle
 
 
 async def judge(active: ActiveRun, call: CallState) -> Verdict:
@@ -75,6 +79,8 @@ async def judge(active: ActiveRun, call: CallState) -> Verdict:
             return ready
         case Move.ASK_PERSON:
             return replace(ready, needs_approval=True)
+        case Move.SETTLE:
+            return Settle()
         case Move.WAIT:
             raise AssertionError("A call that waits is never judged.")
         case Move.ABANDON:

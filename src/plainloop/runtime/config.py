@@ -13,6 +13,7 @@ from plainloop.core.values import Cut, History, Limits, Progress
 from plainloop.errors import UsageError
 from plainloop.providers.keys import every_secret
 from plainloop.providers.model import Model
+from plainloop.runtime import handoffs
 from plainloop.runtime.active import AgentRun, Caller
 from plainloop.runtime.extension import Chain, Extension, Setup
 from plainloop.runtime.invoke import call_user
@@ -55,6 +56,8 @@ class AgentConfig:
     summary_model: Model | None
     max_tools: int | None
     flags: Json = field(default_factory=dict)  # set by the command line
+    first: "AgentConfig | None" = None  # the agent whose conversation it works in, as it was given
+    identity: object = field(default_factory=object)  # the same in each copy that is made of it
     _openings: dict[tuple[object, ...], Json] = field(default_factory=dict, init=False)
 
     is_flow = False
@@ -62,7 +65,9 @@ class AgentConfig:
     @cached_property
     def chain(self) -> Chain:
         toolkits = [kit for kit in self.toolbox.toolkits if isinstance(kit, Extension)]
-        return Chain([*self.chain_start, *toolkits, *self.chain_end])
+        is_a_guest = self.first and self.first.identity is not self.identity
+        guards = self.first.extensions if self.first and is_a_guest else ()
+        return Chain([*self.chain_start, *toolkits, *self.chain_end], guards)
 
     @property
     def tools(self) -> list[Tool] | None:
@@ -96,7 +101,32 @@ class AgentConfig:
         names = [require] if isinstance(require, str) else list(require)
         return {"text": whole.text, "images": whole.images, "require": names}
 
-    async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
+    async def holding(self, state: State, context: Context) -> "AgentConfig":
+        holder = state.holder and await handoffs.find(self, state.holder["to"], context)
+        return holder or self
+
+    async def at_work(self, state: State, context: Context) -> "AgentConfig":
+        return await handoffs.at_work(self.first or self, state.run, context)
+
+    async def for_run(
+        self, state: State, context: Context, require: Iterable[str] = ()
+    ) -> "AgentConfig":
+        holder = await self.holding(state, context)
+        agent = await holder.filled_in(state, context)
+        if unknown := [str(name) for name in require if not agent._may_come_to_call(name)]:
+            raise UsageError(
+                f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
+            )
+        return agent
+
+    def _may_come_to_call(self, name: str) -> bool:
+        return any(name in member.toolbox.tools for member in handoffs.reachable(self))
+
+    @cached_property
+    def hands_over(self) -> bool:
+        return any(tool._handoff for tool in self.toolbox.tools.values())
+
+    async def filled_in(self, state: State, context: Context) -> Self:
         # A fork's model and instructions come before the agent's, and a flag before both.
         changes = {name: value for name, value in state.overrides.items() if name not in self.flags}
         if "model" in changes:
@@ -110,16 +140,15 @@ class AgentConfig:
             changes["toolbox"] = self.toolbox.adding(await call_user(self.tools_function, context))
             changes["tools_function"] = None
 
-        agent = replace(self, **changes) if changes else self
+        agent = replace(self, first=self.first or self, **changes) if changes else self
         await agent.connect()
-        if unknown := [str(name) for name in require if name not in agent.toolbox.tools]:
-            raise UsageError(
-                f"require takes tools' names, and this agent lacks: {', '.join(unknown)}."
-            )
+        if agent.hands_over:
+            handoffs.reachable(agent)  # which refuses agents that do not go together
         return agent
 
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
-        agent = await self.for_run(state, context)
+        holder = await self.at_work(state, context)
+        agent = await holder.filled_in(state, context)
         return agent.rehearse(state, context).tools
 
     def rehearse(self, state: State, context: Context) -> AgentRun:
@@ -147,11 +176,29 @@ class AgentConfig:
     async def work(self, journal: Journal, caller: Caller) -> None:
         if not caller.parent:
             self._keep_secrets(journal)
-        active = AgentRun(journal, caller, self)
-        try:
-            await loop(active)
-        finally:
-            active.close()
+        handoffs.note_holder(journal, self)
+        state = journal.state
+        agent = self
+        while not state.run.end:
+            if state.run.holder or state.holder:
+                agent = await agent._whose_turn(journal, caller)
+            active = AgentRun(journal, caller, agent)
+            try:
+                await loop(active)
+            finally:
+                active.close()
+
+    async def _whose_turn(self, journal: Journal, caller: Caller) -> "AgentConfig":
+        state = journal.state
+        context = Context(journal.session, journal.user, caller.deps, state.run.key_prefix)
+        holder = await self.at_work(state, context)
+        await journal.writer.commit()  # so that the last agent's events go out under its name
+        journal.name = holder.name
+        if holder.identity is self.identity:
+            return self
+        agent = await holder.filled_in(state, context)
+        agent._keep_secrets(journal)
+        return agent
 
     def _keep_secrets(self, journal: Journal) -> None:
         """A tool can come across the key of a model that has yet to be asked anything."""

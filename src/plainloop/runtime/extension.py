@@ -169,11 +169,13 @@ def overrides(extension: Extension, hook: str) -> bool:
 class Chain:
     """Extensions in their order, sorted once by hook, so that a step calls only those in use."""
 
-    def __init__(self, extensions: Iterable[Extension]) -> None:
+    def __init__(self, extensions: Iterable[Extension], guards: Iterable[Extension] = ()) -> None:
+        """`guards` are another agent's. Only their text and call hooks count, and come last."""
         extensions = list(extensions)
+        guards = list(guards)
         self._names: dict[int, str] = {}
         seen: Counter[str] = Counter()
-        for extension in extensions:
+        for extension in {id(one): one for one in (*guards, *extensions)}.values():
             seen[extension.name] += 1
             number = seen[extension.name]
             self._names[id(extension)] = extension.name + (f"#{number}" if number > 1 else "")
@@ -181,6 +183,10 @@ class Chain:
             hook: [extension for extension in extensions if overrides(extension, hook)]
             for hook in (*STEERING_HOOKS, *TREE_HOOKS, *_OWN_HOOKS)
         }
+        if guards:
+            for hook in TREE_HOOKS:
+                own = [one for one in self.having[hook] if one not in guards]
+                self.having[hook] = own + [guard for guard in guards if overrides(guard, hook)]
 
     def name_of(self, extension: Extension) -> str:
         """Its name, with a number if an earlier one has the same."""

@@ -87,7 +87,8 @@ class Screened:
 async def on_result(
     active: ActiveRun, call: CallState, status: CallStatus, text: str, source: Source = "tool"
 ) -> Screened:
-    if not _is_watched(call):
+    is_from_outside = call.step and call.step["what"].startswith("wait ")
+    if not (_is_watched(call) or is_from_outside):
         return Screened(text)
     shown = _as_shown(call, call.arguments, status)
     try:

@@ -5,24 +5,30 @@
 """
 
 import logging
-from collections.abc import Iterable, Mapping
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from plainloop.core import waits
 from plainloop.core.conversation import CallState
 from plainloop.core.public import public_pending
 from plainloop.core.state import Run, State
 from plainloop.core.text import Json, clean, dumps, parse_json
 from plainloop.core.values import Pending
 from plainloop.errors import NotPending, UsageError
+from plainloop.runtime import waiting
 from plainloop.runtime.cancelling import signed
 from plainloop.runtime.checks import Refusal, validate
 from plainloop.runtime.journal import Journal, check_names, new_id
 from plainloop.runtime.lease import read_state
 from plainloop.runtime.loading import last_run
 from plainloop.runtime.runner import Runner, check_extensions, check_kind
+from plainloop.runtime.screening import add_screened
 from plainloop.stores.base import Damaged
 from plainloop.stores.store import Store
+from plainloop.tool import Tool
 from plainloop.typed.context import Context
 
 
@@ -53,9 +59,13 @@ def decisions(
     }
     for id in chosen:
         check_names(**{"An approval's id": id})
-    # The store knows its own second try by this. Two processes can sign at the very same time.
-    signature = {**signed(by), "nonce": new_id()}
+    signature = signature_of(by)
     return {id: clean({"id": id, **data, **signature}) for id, data in chosen.items()}
+
+
+def signature_of(by: str | None) -> Json:
+    # The store knows its own second try by the nonce. Two processes can sign at the very same time.
+    return {**signed(by), "nonce": new_id()}
 
 
 def _as_json(arguments: Mapping[str, Any]) -> Json:
@@ -68,7 +78,7 @@ def _as_json(arguments: Mapping[str, Any]) -> Json:
 
 
 async def pending(store: Store, user: str | None = None, id: str | None = None) -> list[Pending]:
-    """The approvals that nobody has decided: everyone's or one user's, all or the one named."""
+    """Approvals and waits that are undecided: everyone's or one user's, all or the one named."""
     check_names(user=user, id=id)
     found = []
     for owner, session in await store.lookups.waiting(user, id):
@@ -86,7 +96,7 @@ async def pending(store: Store, user: str | None = None, id: str | None = None) 
 
 def not_pending(id: str) -> NotPending:
     return NotPending(
-        f"Approval {id} is not pending: it is already decided, void or unknown. "
+        f"{id} is not pending: it is already decided, expired, void or unknown. "
         "Nothing was changed."
     )
 
@@ -108,8 +118,28 @@ async def check(
     state = await read_state(store, user, session)
     if unknown := chosen.keys() - state.run.undecided:
         raise not_pending(min(unknown))
-    await _check_approvals(runner, runner.name, state, replace(caller, user=user), chosen)
+    for id, expires in waits.deadlines(state.run).items():
+        if id in chosen and expires <= time.time():
+            raise not_pending(id)
+    async for asked in asked_by(runner, state, replace(caller, user=user), chosen):
+        _check_decision(asked, chosen[asked.id], state)
     return user, state.run
+
+
+def _check_decision(asked: "Asked", decision: Json, state: State) -> None:
+    call = asked.call
+    if not call.approval:
+        raise UsageError(f"{asked.id} waits for a result, so it cannot be approved or denied.")
+    if not asked.tool:
+        if decision["decision"] == "approve":
+            raise UsageError(
+                f"This agent has no tool {call.name}. Approve with the agent that asked."
+            )
+    elif "arguments" in decision:
+        edited = replace(call, arguments=decision["arguments"])
+        checked = validate({call.name: asked.tool}, edited, state.prompts)
+        if isinstance(checked, Refusal):
+            raise UsageError(f"{checked.text} The call still waits.")
 
 
 def check_asker(name: str | None, run: Run) -> None:
@@ -122,44 +152,58 @@ def check_asker(name: str | None, run: Run) -> None:
         )
 
 
-async def _check_approvals(
-    runner: Runner, name: str | None, state: State, caller: Context, chosen: dict[str, Json]
-) -> None:
-    """Each is checked by the agent or flow that asked for it."""
+class Asked(NamedTuple):
+    """A call that a decision is for, as today's code knows it."""
+
+    id: str
+    run: Run
+    call: CallState
+    tool: Tool | None
+    runners: tuple[Runner, ...]  # from the top one down to the one whose call it is
+
+
+async def asked_by(
+    runner: Runner,
+    state: State,
+    caller: Context,
+    ids: Collection[str],
+    above: tuple[Runner, ...] = (),
+    name: str | None = None,
+) -> AsyncIterator[Asked]:
+    """Find each id's call. It refuses an agent or a flow that is not the one that asked."""
     run = state.run
     check_kind(runner, run)
-    check_asker(name, run)
+    check_asker(runner.name or name, run)
     check_extensions(runner, run)
-    tools = await runner.tools_for(state, replace(caller, idempotency_key=run.key_prefix))
-    for call in (*run.open_calls, *run.open_subcalls.values()):
-        decided = _decisions_in(run, call, chosen)
-        if not decided:
-            continue
-        tool = tools.get(call.name)
-        if not tool:
-            if any(decision["decision"] == "approve" for decision in decided):
-                raise UsageError(
-                    f"This agent has no tool {call.name}. Approve with the agent that asked."
-                )
-        elif call.child and tool._runner and not call.waits:
-            child = tool._runner()
-            child_state = state.at(call.child.path[-1:])
-            await _check_approvals(child, child.name or call.name, child_state, caller, chosen)
-        elif "arguments" in decided[0]:
-            edited = replace(call, arguments=decided[0]["arguments"])
-            checked = validate(tools, edited, state.prompts)
-            if isinstance(checked, Refusal):
-                raise UsageError(f"{checked.text} The call still waits.")
+    context = replace(caller, idempotency_key=run.key_prefix)
+    tools = await runner.tools_for(state, context)
+    runners = (*above, await runner.at_work(state, context))
 
-
-def _decisions_in(run: Run, call: CallState, chosen: dict[str, Json]) -> list[Json]:
-    """Those for the call itself, or for calls of the child that it runs."""
-    calls = [one for _, one in run.still_open([call])] if call.child else [call]
-    ids = [one.approval.id for one in calls if one.approval]
-    return [chosen[id] for id in ids if id in chosen]
+    inside_children: dict[str, list[Asked]] = defaultdict(list)  # by this run's call
+    for id, (owner, call) in waits.expected(run).items():
+        if id in ids and owner is run:
+            yield Asked(id, run, call, tools.get(call.name), runners)
+        elif id in ids:
+            outer = next(one.parent_call for one in owner.chain if one.parent is run)
+            assert outer
+            inside_children[outer.id].append(Asked(id, owner, call, None, runners))
+    for outer_id, inside in inside_children.items():
+        outer = run.open_call(outer_id)
+        tool = tools.get(outer.name)
+        if tool and tool._runner and outer.child:
+            child_state = state.at(outer.child.path[-1:])
+            deeper = asked_by(tool._runner(), child_state, caller, ids, runners, outer.name)
+            inside = [asked async for asked in deeper]
+        for asked in inside:
+            yield asked
 
 
 async def record_decisions(journal: Journal) -> None:
-    for decision in (await journal.inbox(journal.state.run.undecided)).values():
+    expected = waits.expected(journal.state.run)
+    if not expected:
+        return
+    for id, decision in (await waiting.decisions_for(journal)).items():
         decision.pop("nonce", None)
-        await journal.append("decision", decision)
+        waiting.make_waiting(journal, *expected[id])
+        add_screened(journal, "decision", decision)
+        await journal.writer.commit()

@@ -31,6 +31,7 @@ from plainloop.runtime.ask import ask
 from plainloop.runtime.calls import run_calls
 from plainloop.runtime.extension import Extension, Stop
 from plainloop.runtime.setup import set_up
+from plainloop.runtime.unread import read_between_steps
 
 MAX_NOTES = 50  # in a row, beyond which an extension would never let a request be sent
 
@@ -39,8 +40,10 @@ async def loop(active: AgentRun) -> None:
     journal = active.journal
     set_up(active)
     await active.begin()
+    holder = active.run.holder
 
-    while not active.run.end:
+    while not active.run.end and active.run.holder is holder:  # until a handoff
+        await read_between_steps(journal)
         action = next_action(active)
         if rejected := rejection(active.run, action):
             journal.add("discarded", rejected)

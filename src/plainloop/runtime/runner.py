@@ -1,7 +1,7 @@
 """What agents and flows have in common, which is all that sessions and parents know of them."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from plainloop.core.decide import Finish, as_record
 from plainloop.core.state import Run, State
@@ -46,8 +46,16 @@ class Runner(Protocol):
     def message(self, input: Any, require: Iterable[str]) -> Json:
         """The part of a `start` record that comes from the caller."""
 
-    async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
+    async def for_run(
+        self, state: State, context: Context, require: Iterable[str] = ()
+    ) -> "Runner":
         """Itself, with whatever depends on the session or the caller filled in."""
+
+    async def holding(self, state: State, context: Context) -> "Runner":
+        """Whoever would answer a new message: itself, unless there has been a handoff."""
+
+    async def at_work(self, state: State, context: Context) -> "Runner":
+        """Whoever the open calls belong to."""
 
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
         """The tools that its open calls would run. Nothing is run or recorded."""
@@ -63,11 +71,11 @@ def opening(runner: Runner, name: str | None, key: str | None = None) -> Json:
     """The part of a `start` record that says whose run it is."""
     start: Json = {"run": new_id() + new_id(), "key": key, "agent": name}
     if runner.extensions:
-        start["extensions"] = _names(runner)
+        start["extensions"] = extension_names(runner)
     return start
 
 
-def _names(runner: Runner) -> list[str]:
+def extension_names(runner: Runner) -> list[str]:
     return [runner.chain.name_of(extension) for extension in runner.extensions]
 
 
@@ -79,7 +87,7 @@ def check_kind(runner: Runner, run: Run) -> None:
 
 def check_extensions(runner: Runner, run: Run) -> None:
     """Otherwise a resume could quietly go on without a guard, or without redaction."""
-    names = _names(runner)
+    names = extension_names(runner)
     if missing := [name for name in run.extensions if name not in names]:
         raise UsageError(
             f"This run began with extensions that are now missing: {', '.join(missing)}. "
@@ -88,11 +96,12 @@ def check_extensions(runner: Runner, run: Run) -> None:
 
 
 def family(runner: Runner) -> list[Runner]:
-    """The runner, and each that it is known to delegate to, at any depth."""
+    """The runner, and each that it is known to delegate or hand over to, at any depth."""
     members = [runner]
     for member in members:
         for tool in member.tools or ():
-            child = tool._runner() if tool._runner else None
+            other = tool._runner or tool._handoff
+            child = other() if other else None
             if child and not any(child is known for known in members):
                 members.append(child)
     return members

@@ -6,19 +6,21 @@
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from plainloop.connections import for_this_loop
+from plainloop.core import waits
 from plainloop.core.public import public_calls, public_pending
 from plainloop.core.results import replacing
 from plainloop.core.state import Run
 from plainloop.core.text import Json
 from plainloop.core.values import Limits, Result, check_limits
 from plainloop.errors import ModelError, SessionBusy, UsageError
-from plainloop.runtime import inbox, surprises
+from plainloop.runtime import inbox, outside, surprises, unread, waiting
 from plainloop.runtime.active import Caller
 from plainloop.runtime.cancelling import cancel_if_unspent, record_cancel, until_cancelled
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
@@ -58,39 +60,58 @@ async def start_run(
     check_names(session=session, key=key, user=options.user)
     await _stagger()
     await options.runner.connect()
-    message = options.runner.message(input, require) | _limits_and_flags(options, None)
-    if key is not None:
-        message["checksum"] = surprises.checksum(message)
+    message = options.runner.message(input, require)
+    _limits_and_flags(options, None)  # which can refuse the limits
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
-        same = await _with_key(journal, key)
-        if not same:
-            if is_named:
-                select, user = options.store.db.select, options.user or ""
-                await accepted.refuse_if_active(select, user, journal.session)
-            return await _begin(options, journal, message, key)
-        if surprises.had_other_input(same, message):
-            options = replace(options, warnings=(surprises.OTHER_INPUT,))
-        if same.was_cut_short and same is journal.state.run:
-            return await _carry_on(options, journal)
-        return _result(options, journal, same)
+        return await start_held(options, journal, message, key, is_named=is_named)
 
 
-async def resume_run(options: RunOptions, session: str, decisions: dict[str, Json]) -> Result[Any]:
+async def start_held(
+    options: RunOptions, journal: Journal, message: Json, key: str | None, *, is_named: bool = True
+) -> Result[Any]:
+    if key is not None:
+        message = {**message, "checksum": surprises.checksum(message)}
+    same = await run_with(journal, key)
+    if not same:
+        if is_named:
+            select, user = options.store.db.select, options.user or ""
+            await accepted.refuse_if_active(select, user, journal.session)
+        return await _begin(options, journal, message, key)
+    if surprises.had_other_input(same, message):
+        options = replace(options, warnings=(surprises.OTHER_INPUT,))
+    if same.was_cut_short and same is journal.state.run:
+        return await carry_on(options, journal)
+    return result_for(options, journal, same)
+
+
+async def resume_run(
+    options: RunOptions,
+    session: str,
+    decisions: dict[str, Json],
+    results: Mapping[str, Any] | None = None,
+    by: str | None = None,
+) -> Result[Any]:
     await options.runner.connect()
-    if not decisions:
+    if not (decisions or results):
         return await _resume(options, session, {})
 
+    store, runner = options.store, options.runner
     context = Context(session, options.user, options.caller.deps, "")
-    user, waiting = await inbox.check(options.store, options.runner, context, decisions)
+    if decisions:
+        user, run = await inbox.check(store, runner, context, decisions)
+    if results:
+        signature = inbox.signature_of(by)
+        user, run, given = await outside.checked_results(store, runner, context, results, signature)
+        decisions = decisions | given
     options = replace(options, user=user)
-    _limits_and_flags(options, waiting)  # which can refuse the limits
+    _limits_and_flags(options, run)  # which can refuse the limits
     try:
-        post = accepted.post_decisions(options.store, user or "", session, waiting.key, decisions)
+        post = accepted.post_decisions(store, user or "", session, run.key, decisions)
         if not await uninterrupted(post):
             raise inbox.not_pending(" or ".join(decisions))
         return await _resume(options, session, decisions)
     except asyncio.CancelledError:
-        await uninterrupted(cancel_if_unspent(options.store, user, session, decisions))
+        await uninterrupted(cancel_if_unspent(store, user, session, decisions))
         raise
 
 
@@ -100,13 +121,16 @@ async def _resume(options: RunOptions, session: str, decisions: dict[str, Json])
         if not runs:
             raise no_session(session)
         await record_cancel(journal)
-        if not decisions or decisions.keys() & runs[-1].undecided:
-            return await _carry_on(options, journal)
+        is_done = runs[-1].end and runs[-1].end["status"] == "done"
+        if is_done and not decisions and (later := await begin_with_unread(options, journal)):
+            return later
+        if not decisions or decisions.keys() & waits.expected(runs[-1]):
+            return await carry_on(options, journal)
         # Another process held the session first. It acted on the decisions, or made them void.
         run = await run_that_asked(options.store, options.user, session, next(iter(decisions)))
         if not (run and decisions.keys() <= run.decisions.decided):
             raise inbox.not_pending(" or ".join(decisions))
-        return _result(options, journal, run) if run.end else await _carry_on(options, journal)
+        return result_for(options, journal, run) if run.end else await carry_on(options, journal)
 
 
 async def take_up_run(
@@ -115,20 +139,20 @@ async def take_up_run(
     """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
     await options.runner.connect()
     async with hold(options.store, options.user, session, create=bool(message)) as journal:
-        run = await _with_key(journal, key)
+        run = await run_with(journal, key)
         if not run:
             # A worker that was paused may wake after its run has been cancelled, or deleted.
             select, user = options.store.db.select, options.user or ""
             if key != await accepted.active_key(select, user, session):
                 raise SessionBusy("This run is no longer in the queue.")
-            return await _begin(options, journal, message | _limits_and_flags(options, None), key)
+            return await _begin(options, journal, message, key)
         await record_cancel(journal)
         if run is journal.state.run and (run.is_unfinished or run.end_seq == reopen):
-            return await _carry_on(options, journal)
-        return _result(options, journal, run)
+            return await carry_on(options, journal)
+        return result_for(options, journal, run)
 
 
-async def _with_key(journal: Journal, key: str | None) -> Run | None:
+async def run_with(journal: Journal, key: str | None) -> Run | None:
     state = journal.state
     if key is None:
         return None
@@ -140,11 +164,30 @@ async def _with_key(journal: Journal, key: str | None) -> Run | None:
     return await run_with_key(journal.store, journal.user, journal.session, key)
 
 
+async def begin_with_unread(options: RunOptions, journal: Journal) -> Result[Any] | None:
+    """Start a run with the first message that came too late for the last one, if any did."""
+    messages = await unread.unread_messages(journal)
+    if not messages or options.runner.is_flow:
+        return None
+    await accepted.refuse_if_active(options.store.db.select, options.user or "", journal.session)
+    first = {**unread.without_envelope(messages[0]), "require": []}
+    return await _begin(options, journal, first, None)
+
+
+async def _left_over(journal: Journal, message: Json, key: str | None) -> list[Json]:
+    """The unread messages that came before this one."""
+    if not journal.state.runs or "steer" in message or "flow" in message:
+        return []
+    messages = await unread.unread_messages(journal)
+    return list(takewhile(lambda one: key is None or one["behind"] != key, messages))
+
+
 async def _begin(
     options: RunOptions, journal: Journal, message: Json, key: str | None
 ) -> Result[Any]:
     state = journal.state
-    start = opening(options.runner, options.runner.name, key)
+    left_over = await _left_over(journal, message, key)
+    start = opening(options.runner, options.runner.name, key) | _limits_and_flags(options, None)
     context = Context(journal.session, journal.user, options.caller.deps, start["run"])
     runner = await options.runner.for_run(state, context, message["require"])
     message = await screened(runner, message, "user", options.caller, context, state.shared)
@@ -155,6 +198,7 @@ async def _begin(
     withdrawal = surprises.withdrawal(state)
     for kind, data in replacing(state):
         journal.add(kind, data)
+    await unread.read(journal, left_over)
     await keep_snapshot(journal)
     add_start(journal, start | message)
     if withdrawal:
@@ -162,18 +206,19 @@ async def _begin(
     return await _work(options, runner, journal)
 
 
-async def _carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
+async def carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
     run = journal.state.run
     check_kind(options.runner, run)
     resume = _limits_and_flags(options, run)
-    decided = await journal.inbox(run.undecided)
+    decided = await waiting.decisions_for(journal)
     if not decided and _has_nothing_to_do(run, resume["limits"]):
-        return _result(options, journal, run)
+        return result_for(options, journal, run)
 
     check_extensions(options.runner, run)
     if decided or any(call.approval for _, call in run.still_open()):
         inbox.check_asker(options.runner.name, run)
     context = Context(journal.session, journal.user, options.caller.deps, run.key_prefix)
+    await options.runner.at_work(journal.state, context)  # which can refuse
     runner = await options.runner.for_run(journal.state, context)
     async with nullcontext() if options.queued else standing_in(journal):
         _listen_to(options, journal)
@@ -194,19 +239,23 @@ def _has_nothing_to_do(run: Run, limits: Json) -> bool:
 
 async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result[Any]:
     async def work() -> None:
+        waiting.wait_again(journal)
         await inbox.record_decisions(journal)
         await perform(runner, journal, options.caller)
 
     run = journal.state.run
     try:
         await until_cancelled(journal, work, hand_over=options.queued)
+        while await waiting.can_go_on(journal):
+            journal.add("resume", _limits_and_flags(options, run))
+            await until_cancelled(journal, work, hand_over=options.queued)
     except (ModelError, asyncio.CancelledError) as error:
         if run.end:  # listeners learn how it ended, although the caller gets an exception
-            error.result = _result(options, journal, run)  # type: ignore[union-attr]
+            error.result = result_for(options, journal, run)  # type: ignore[union-attr]
         raise
     if run.end and run.end["status"] == "done":
         await keep_snapshot(journal)
-    return _result(options, journal, run)
+    return result_for(options, journal, run)
 
 
 def _listen_to(options: RunOptions, journal: Journal) -> None:
@@ -241,7 +290,7 @@ async def _stagger() -> None:
         await asyncio.sleep(0)
 
 
-def _result(options: RunOptions, journal: Journal, run: Run) -> Result[Any]:
+def result_for(options: RunOptions, journal: Journal, run: Run) -> Result[Any]:
     """The Result of a run that has ended, which is also the last event of a stream."""
     result = result_of(options.runner, run, journal.session, journal.user)
     result.warnings.extend(options.warnings)
@@ -272,4 +321,5 @@ def result_of(runner: Runner | None, run: Run, session: str, user: str | None) -
         detail=end.get("detail"),
         warnings=list(run.warnings),
         model=run.answered_by,
+        agent=run.speaker,
     )

@@ -4,6 +4,7 @@ They run before its run is recorded, since that record holds the text. So they w
 of the run, and whatever they record there follows the real `start`.
 """
 
+from plainloop.core.decide import Finish, stopped_for_good
 from plainloop.core.state import Shared, State
 from plainloop.core.text import Json
 from plainloop.runtime import hooks
@@ -45,7 +46,17 @@ async def screened(
     return {**passed, _THEN: then}
 
 
+def refusal_in(message: Json) -> Finish | None:
+    stops = [data for kind, data in message.get(_THEN, ()) if kind == "stop"]
+    return stopped_for_good(stops[0]) if stops else None
+
+
+def add_screened(journal: Journal, kind: str, data: Json) -> None:
+    """Add the record, and then what the hooks recorded on its way here."""
+    journal.add(kind, {name: value for name, value in data.items() if name != _THEN})
+    for later_kind, later in data.get(_THEN, ()):
+        journal.add(later_kind, later)
+
+
 def add_start(journal: Journal, start: Json) -> None:
-    journal.add("start", {name: value for name, value in start.items() if name != _THEN})
-    for kind, data in start.get(_THEN, ()):
-        journal.add(kind, data)
+    add_screened(journal, "start", start)

@@ -28,6 +28,14 @@ def withdrawal(state: State) -> str | None:
         return None
     names = [call.name for _, call in state.run.still_open() if call.approval and not call.denial]
     if not names:
-        return None
+        return _withdrawn_waits(state.run)
     listed = shorten(", ".join(dict.fromkeys(names)), 200)
     return f"This message withdrew the approval that the last run had open, for: {listed}."
+
+
+def _withdrawn_waits(run: Run) -> str | None:
+    names = [call.name for _, call in run.still_open() if call.wait and not call.outcome]
+    if not names:
+        return None
+    listed = shorten(", ".join(dict.fromkeys(names)), 200)
+    return f"This message ended the last run's wait for the result of: {listed}."

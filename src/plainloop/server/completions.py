@@ -203,7 +203,10 @@ def _failure(result: Json) -> str | None:
 def _answer(result: Json) -> str:
     if result["status"] == "waiting":
         names = ", ".join(item["name"] for item in result["pending"])
-        return f"This needs a person's approval ({names}). The run is {result['id']}."
+        if any(item["kind"] == "approval" for item in result["pending"]):
+            return f"This needs a person's approval ({names}). The run is {result['id']}."
+        questions = [item["question"] for item in result["pending"] if item["question"]]
+        return "\n".join(questions) or f"This waits for {names}. The run is {result['id']}."
     output = result["output"]
     if output is None and result["status"] != "done":
         return str(result["detail"])

@@ -70,6 +70,7 @@ class Run(Accepted):
     pending: list[Pending]
     warnings: list[str]
     model: str | None
+    answered_by: str | None
 
 
 class Listing(BaseModel, Generic[T]):

@@ -129,6 +129,22 @@ class Jobs:
 
         await accepted.queueing(self._store, job.user, work)
 
+    async def wake(self, job: Job) -> None:
+        """Queue it for its deadline, unless someone else has been quicker."""
+
+        async def work(sql: Query) -> None:
+            await accepted.make_way(self._store, sql, job.user, job.session, job.key)
+            query = "SELECT 1 FROM jobs WHERE id = ? AND status = 'waiting' AND attempt = ?"
+            if not await sql(query + self._db.locked, job.id, job.attempt):
+                return
+            await spending.begin_at_end(sql, job.id)
+            query = """
+                UPDATE jobs SET status = 'queued', reopen = 0, turn = ?, expires = 0, crashes = 0,
+                  updated = epoch() WHERE id = ?"""
+            await sql(query, await self._place_for(sql, job), job.id)
+
+        await accepted.queueing(self._store, job.user, work)
+
     async def _place_for(self, sql: Query, job: Job) -> int:
         """Its turn. Each user's jobs take one turn each, so a backlog delays only its own user."""
         others = f'FROM jobs WHERE "user" = ? AND {_ACTIVE} AND id != ?'

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from plainloop.core.apply import fold
+from plainloop.core.public import public_pending
 from plainloop.core.records import Record
 from plainloop.core.state import Run, State
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
@@ -20,12 +21,12 @@ from plainloop.runtime.active import Caller
 from plainloop.runtime.config import AgentConfig
 from plainloop.runtime.journal import new_id
 from plainloop.runtime.loading import last_run, load, run_of, run_with_key
-from plainloop.runtime.runner import Runner
+from plainloop.runtime.runner import Runner, family
 from plainloop.runtime.runs import result_of
 from plainloop.runtime.screening import screened, screens_messages
 from plainloop.service import quota
 from plainloop.service.accounts import Key
-from plainloop.service.errors import Conflict, NotFound
+from plainloop.service.errors import Conflict, Forbidden, NotFound
 from plainloop.service.feeds import Feeds
 from plainloop.service.jobs import Job, Jobs
 from plainloop.stores.base import Damaged, Query
@@ -72,12 +73,13 @@ class Runs:
 
     async def _screened(self, runner: Runner, message: Json, user: str, session: str) -> Json:
         """The queue stores a message before any worker sees it, so its hooks run here."""
-        if not screens_messages(runner, Caller()):
+        if not any(screens_messages(member, Caller()) for member in family(runner)):
             return message
         deps = self._deps(user, "The run was not accepted.")
-        shared = (await load(self.store, user, session)).shared
+        state = await load(self.store, user, session)
         context = Context(session, user, deps, "")
-        return await screened(runner, message, "user", Caller(deps), context, shared)
+        runner = await runner.holding(state, context)
+        return await screened(runner, message, "user", Caller(deps), context, state.shared)
 
     async def job(self, id: str, user: str | None = None) -> Job:
         if not (found := await self.jobs.find(id=id, user=user)):
@@ -144,6 +146,8 @@ class Runs:
     async def approvals(self, user: str | None) -> list[tuple[Pending, Job]]:
         found = []
         for pending in await inbox.pending(self.store, user):
+            if pending.kind != "approval":
+                continue
             jobs = await self._last_begun(pending.user or "", pending.session)
             found += [(pending, job) for job in jobs]
         return found
@@ -155,7 +159,10 @@ class Runs:
             raise NotFound("approval")
         chosen = inbox.decisions(**choice, by=caller.user)
         context = Context(session, owner, self._deps(owner, "The call still waits."), "")
-        await inbox.check(self.store, self.runner(jobs[0].agent), context, chosen)
+        _, run = await inbox.check(self.store, self.runner(jobs[0].agent), context, chosen)
+        asked = next(one for one in public_pending(run, session, owner) if one.id == id)
+        if asked.decider == "operator" and not caller.operator:
+            raise Forbidden(f"Only an operator may decide a call of {asked.name}.")
         await self.jobs.reopen(jobs[0], 0, chosen)
         self.wake()
         return replace(jobs[0], status="queued")
@@ -200,7 +207,10 @@ class Runs:
 
 
 def as_json(job: Job, result: Result[Any]) -> Json:
-    return {"id": job.id, "agent": job.agent, "user": job.user, **jsonable(result)}
+    """`agent` is the name that the service knows it by, even after a handoff."""
+    shown = jsonable(result)
+    shown["answered_by"] = shown.pop("agent")
+    return {"id": job.id, "agent": job.agent, "user": job.user, **shown}
 
 
 def _job_id() -> str:

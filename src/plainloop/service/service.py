@@ -16,6 +16,7 @@ from plainloop.errors import PlainloopError, UsageError, needs_extra
 from plainloop.providers.model import Model
 from plainloop.runnable import AnyRunnable, Runnable, own_store
 from plainloop.runtime.config import AgentConfig
+from plainloop.service.deadlines import wake_what_is_due
 from plainloop.service.feeds import Feeds
 from plainloop.service.jobs import Jobs
 from plainloop.service.metrics import Metrics
@@ -91,7 +92,7 @@ class Service:
             chores += [(self._report_progress, 0.25)]
         if self._slots:
             chores += [(worker.take_jobs, 0), (self._look, 1 if cluster else 0.25)]
-            chores += [(worker.beat, beat_seconds())]
+            chores += [(worker.beat, beat_seconds()), (partial(wake_what_is_due, self.runs), 1)]
         if cluster:
             chores += [(cluster.call_workers, 1), (cluster.send_events, 1)]
             chores += [(cluster.hear_events, 1)] if serving else []

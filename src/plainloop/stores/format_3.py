@@ -20,6 +20,7 @@ LOOKUPS = """CREATE TABLE lookups (
     seq BIGINT NOT NULL,
     time DOUBLE PRECISION NOT NULL,
     open INTEGER NOT NULL,
+    expires DOUBLE PRECISION,
     PRIMARY KEY (session, kind, name)
 )"""
 _CACHES = [
@@ -28,8 +29,9 @@ _CACHES = [
     "CREATE INDEX approval_ids ON lookups (name) WHERE kind = 'approval'",
     'CREATE INDEX open_approvals ON lookups ("user") WHERE open = 1',
     "CREATE INDEX open_in_session ON lookups (session) WHERE open = 1",
+    "CREATE INDEX deadlines ON lookups (expires) WHERE open = 1 AND expires IS NOT NULL",
     # A store that already has records gets its lookups when they are first needed.
-    """INSERT INTO lookups SELECT 0, 'complete', '', '', 0, 0, 0
+    """INSERT INTO lookups SELECT 0, 'complete', '', '', 0, 0, 0, NULL
         WHERE NOT EXISTS (SELECT 1 FROM events)""",
     "DROP INDEX approvals",
     "DROP INDEX jobs_of_session",
@@ -41,19 +43,23 @@ _CACHES = [
 
 def _keeping_lookups(field: Callable[[str], str]) -> tuple[str, str]:
     """When a new record concerns the lookups, and what it does to them."""
-    when = "NEW.type IN ('start', 'fork', 'end', 'approval', 'decision')"
+    when = "NEW.type IN ('start', 'fork', 'end', 'approval', 'wait', 'decision')"
     owner = '(SELECT "user" FROM sessions WHERE id = NEW.session)'
     return (
         when,
         f"""
         UPDATE lookups SET open = 0 WHERE session = NEW.session AND open = 1 AND CASE NEW.type
           WHEN 'approval' THEN false
+          WHEN 'wait' THEN false
           WHEN 'decision' THEN name = {field("id")}
           WHEN 'end' THEN {field("status")} != 'waiting'
           ELSE true END;
         INSERT INTO lookups SELECT NEW.session, 'approval', {field("id")}, {owner}, NEW.seq,
-          NEW.time, 1 WHERE NEW.type = 'approval' ON CONFLICT DO NOTHING;
-        INSERT INTO lookups SELECT NEW.session, 'run', {field("key")}, {owner}, NEW.seq, NEW.time, 0
+          NEW.time, 1, CAST({field("expires")} AS DOUBLE PRECISION)
+          WHERE NEW.type IN ('approval', 'wait')
+          ON CONFLICT (session, kind, name) DO UPDATE SET open = 1;
+        INSERT INTO lookups SELECT NEW.session, 'run', {field("key")}, {owner}, NEW.seq,
+          NEW.time, 0, NULL
           WHERE CASE NEW.type WHEN 'start' THEN {field("key")} END IS NOT NULL
           ON CONFLICT DO NOTHING;""",
     )

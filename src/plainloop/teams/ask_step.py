@@ -76,6 +76,11 @@ class AskRunner:
     async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
         return self
 
+    async def holding(self, state: State, context: Context) -> Self:
+        return self
+
+    at_work = holding
+
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
         return {}
 

@@ -269,6 +269,10 @@ def _failure(call: CallState) -> StepFailed:
     if call.status == "ok":
         detail = f"{call.changed_by} withheld its value, or left one that does not fit its type."
         return StepFailed(call.name, "withheld", detail)
+    if call.outcome and call.outcome["decision"] == "timeout":
+        return StepFailed(call.name, "timeout", call.result.text)
+    if call.denial and call.denial.get("expired"):
+        return StepFailed(call.name, str(call.status), call.result.text)
     end = call.child.end if call.child else None
     reason = end["reason"] if end and call.status == "error" else call.status
     detail = (call.denial["reason"] or "") if call.denial else call.result.text

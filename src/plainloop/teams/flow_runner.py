@@ -80,6 +80,11 @@ class FlowRunner:
     async def for_run(self, state: State, context: Context, require: Iterable[str] = ()) -> Self:
         return self
 
+    async def holding(self, state: State, context: Context) -> Self:
+        return self
+
+    at_work = holding
+
     async def tools_for(self, state: State, context: Context) -> dict[str, Tool]:
         flow_pass = await self._pass(state, context, None)
         if flow_pass.error:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import isfinite
 from typing import Any, NoReturn
 
 from plainloop.core.conversation import CallState, Content
@@ -26,6 +27,7 @@ from plainloop.typed.parameters import Parameters, is_context, underlying
 from plainloop.typed.signatures import signature_of
 from plainloop.typed.sketches import sketch
 from plainloop.typed.stored import Codec, annotation, kind_of
+from plainloop.wait import Sleep, Wait
 
 
 @dataclass
@@ -116,7 +118,9 @@ def of_function(name: str, target: Callable[..., Any], args: Any, kwargs: Json, 
         what = f"function {getattr(source, '__name__', type(source).__name__)}"
         made = _tool_of(function, args, kwargs, _not_editable(arguments, context))
     if not made._is_built_in:  # plainloop's own tools give text
-        made._encode = partial(_encode, codec_of(target))
+        codec = codec_of(target)
+        made._encode = partial(_encode, codec)
+        made._result_type = codec.kind
     return Step(name, what, arguments, made, codec_of(target).load)
 
 
@@ -146,6 +150,27 @@ def of_review(name: str, value: Any) -> Step:
     made = ReadyTool("step", "", parameters, lambda value: value, idempotent=True, approval=True)
     made._encode = partial(_encode, codec)
     return Step(name, "review", arguments, made, codec.load)
+
+
+def of_wait(name: str, kind: Any, timeout: float | None, from_user: bool) -> Step:
+    return _waiting(name, f"wait {name}", Codec(kind), Wait(timeout, from_user=from_user))
+
+
+def of_sleep(name: str, seconds: float) -> Step:
+    """The time is not among its arguments, since it is often worked out from the clock."""
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not isfinite(seconds):
+        raise UsageError(f"Step {name!r} sleeps for a number of seconds, not {seconds!r}.")
+    return _waiting(name, "sleep", Codec(Any), Sleep(seconds))
+
+
+def _waiting(name: str, what: str, codec: Codec, wait: Wait) -> Step:
+    async def begin() -> NoReturn:
+        raise wait
+
+    made = ReadyTool("step", "", _not_editable({}), begin, idempotent=True)
+    made._encode = partial(_encode, codec)
+    made._result_type = codec.kind
+    return Step(name, what, {}, made, codec.load)
 
 
 def codec_of(target: Callable[..., Any]) -> Codec:

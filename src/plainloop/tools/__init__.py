@@ -1,6 +1,7 @@
 """Built-in tools. An agent has only those that you give it."""
 
 from plainloop.tools.arithmetic import calculate
+from plainloop.tools.asking import ask_user
 from plainloop.tools.clock import get_current_time
 from plainloop.tools.mail import Email, send_email
 from plainloop.tools.mcp.toolkit import MCP
@@ -19,6 +20,7 @@ __all__ = [
     "Shell",
     "Web",
     "Workspace",
+    "ask_user",
     "calculate",
     "fetch_url",
     "get_current_time",

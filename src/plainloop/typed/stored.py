@@ -67,6 +67,9 @@ class Codec:
     def parse(self, json: str) -> Any:
         return _adapter(self.kind).validate_json(json, by_name=True)
 
+    def validate(self, value: Any) -> Any:
+        return _adapter(self.kind).validate_python(value, by_name=True)
+
     def _find(self, name: str) -> type:
         function = underlying(self._function)
         seen = [*vars(builtins).values(), *getattr(function, "__globals__", {}).values()]

@@ -80,7 +80,7 @@ class Turn {
       ...[
         typed ? el("pre", JSON.stringify(output, null, 2)) : output && markdown(output),
         detail && el("p.muted", detail),
-        ...pending.map((item) => approval(item, again)),
+        ...pending.filter((item) => item.kind === "approval").map((item) => approval(item, again)),
         el(
           "div.row.muted.small",
           status !== "done" && badge(status),
