@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -160,3 +161,41 @@ async def test_a_provider_with_no_fallback_is_always_asked(provider):
             await Agent(model).run("Go")
     assert raised.value.result.model is None
     assert (await Agent(model).run("Go")).model == model.spec
+
+
+def test_threads_that_hand_one_place_round_never_lose_it():
+    gate = load.Gate(None, 1)
+
+    async def spin():
+        for _ in range(2000):
+            async with asyncio.timeout(20), gate.passage():
+                await asyncio.sleep(0)
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda _: asyncio.run(spin()), range(3)))
+    finally:
+        sys.setswitchinterval(usual)
+
+
+@pytest.mark.parametrize("is_waiting_already", [False, True])
+async def test_a_loop_that_is_closed_under_its_runs_keeps_no_place(monkeypatch, is_waiting_already):
+    monkeypatch.setattr(load, "_LOOK_AGAIN_SECONDS", 0.01 if is_waiting_already else 60)
+    gate, other = load.Gate(None, 1), asyncio.new_event_loop()
+
+    async def stay(seconds):
+        async with gate.passage():
+            await asyncio.sleep(seconds)
+
+    abandoned = [other.create_task(stay(60)) for _ in range(3)]
+    await asyncio.to_thread(other.run_until_complete, asyncio.wait(abandoned, timeout=0))
+    ours = asyncio.create_task(stay(0))
+    if is_waiting_already:
+        await asyncio.sleep(0)
+    other.close()
+    await asyncio.wait_for(ours, 20)
+    for task in abandoned:
+        task._log_destroy_pending = False
+        task.get_coro().close()
