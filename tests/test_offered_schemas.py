@@ -11,8 +11,9 @@ from support.replies import Say, Use, use
 from support.samples import add, statuses
 from support.schema_rules import answer_schema, offered
 from support.sdk_types import fits_sdk
+from support.server import Raw
 
-from plainloop import Agent, Tool, tool
+from plainloop import Agent, ModelError, Tool, tool
 from plainloop.providers.portable import flattened
 
 TEXT = {"type": "string"}
@@ -211,3 +212,58 @@ async def test_strict_tools_stay_within_claudes_limits(provider, spec, optional,
     await Agent(provider.model(spec, strict=True), tools=tools).run("Go")
     marks = [bool(strict) for _, _, strict in offered(provider.requests[0])]
     assert marks == [True] * allowed + [False] * (30 - allowed)
+
+
+def test_a_parameter_that_only_a_condition_names_is_offered():
+    then = {"properties": {"url": TEXT}, "required": ["url"]}
+    flat = flattened({"properties": {"kind": TEXT}, "if": {"required": ["kind"]}, "then": then})
+    assert flat == {"properties": {"kind": TEXT, "url": TEXT}}
+
+
+def test_many_references_to_a_few_definitions_are_flattened_at_once():
+    definitions = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)}
+    definitions["d60"] = {"properties": {"a": TEXT}}
+    assert flattened({"$ref": "#/$defs/d0", "$defs": definitions})["properties"] == {"a": TEXT}
+
+
+NULLABLE = {"type": ["string", "null"], "default": None}
+
+
+def union(optional, required):
+    first = {"type": "object", "properties": {"x": optional, "a": TEXT}, "required": ["a"]}
+    second = {"type": "object", "properties": {"x": required}, "required": ["x"]}
+    return {"properties": {"u": {"anyOf": [first, second]}}, "required": ["u"]}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"anyOf": [{"properties": {"a": TEXT}}, {"additionalProperties": TEXT}]},
+        {"properties": {"zone": {**TEXT, "enum": [f"zone {n}" for n in range(1001)]}}},
+        union(TEXT, NULLABLE),
+    ],
+)
+async def test_a_tool_is_not_strict_where_that_would_break_it(provider, schema):
+    provider.script("Hi")
+    await Agent(provider.model(strict=True), tools=[echo(schema)]).run("Go")
+    assert not next(offered(provider.requests[0]))[2]
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "meant"),
+    [
+        (union(NULLABLE, NULLABLE), {"u": {"x": None}}, {"u": {"x": None}}),
+        ({"properties": {"e": {**NULLABLE, "enum": ["a"]}}}, {"e": None}, {}),
+    ],
+)
+async def test_a_strict_null_is_read_as_it_was_meant(provider, schema, written, meant):
+    provider.script(Use("echo", written), "Done")
+    result = await Agent(provider.model(strict=True), tools=[echo(schema)]).run("Go")
+    assert Draft202012Validator(first_schema(provider)).is_valid(written)
+    assert json.loads(result.calls[0].result) == meant
+
+
+async def test_schemas_that_are_too_complex_for_claude_name_the_option(provider):
+    provider.script(Raw({"error": "Schema is too complex for compilation."}, 400))
+    with pytest.raises(ModelError, match="Leave out strict=True"):
+        await Agent(provider.model("anthropic", strict=True), tools=[add]).run("Go")

@@ -193,6 +193,8 @@ class Endpoint:
                 return f"Check that {host_of(url)} is running and reachable, and the base URL."
         if error.status == 404:
             return "Check the model's name and the base URL."
+        if re.search("(?i)schema is too complex|grammar is too large", str(error)):
+            return "Leave out strict=True, or simplify the schemas."
         if "/v1/responses" in str(error) and self.vendor.endswith("-chat"):
             return f"Use {self.vendor.partition('-')[0]}-responses:{self.name}."
         return ""

@@ -67,6 +67,8 @@ class Offer:
         keys = {}
         if "root_choices" in self._refuses:
             schema = portable.flattened(schema)
+        # A flat schema only sketches its choices. Enforced, it could rule out a right call.
+        may_be_strict = self._room.tools and schema is tool["parameters"]
         if "bare_arrays" in self._refuses:
             schema = portable.with_items(schema)
         if "odd_keys" in self._refuses:
@@ -75,7 +77,7 @@ class Offer:
 
         offered = {**tool, "name": name, "parameters": schema}
         with_fillers = None
-        if self._room.tools and (strict := self._strict(schema)):
+        if may_be_strict and (strict := self._strict(schema)):
             self._room.tools -= 1
             offered |= {"parameters": strict, "strict": True}
             with_fillers = schema if self._all_required else None

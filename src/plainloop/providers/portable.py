@@ -14,6 +14,9 @@ _NOT_AT_THE_ROOT = *_CHOICES, "allOf", "$ref", "not", "enum", "const", "if", "th
 _BY_NAME = "properties", "patternProperties", "$defs"
 _INSIDE = *_CHOICES, "allOf", "items", "prefixItems", "additionalProperties"
 
+# Each property's possible schemas, and the properties that are required in any case.
+_Members = tuple[dict[str, list[Any]], list[str]]
+
 
 def with_words(schema: Json, words: str) -> Json:
     """Say in its description what the schema itself may not."""
@@ -27,8 +30,8 @@ def flattened(schema: Json) -> Json:
     """One object with the properties of all its alternatives."""
     if not schema.keys() & set(_NOT_AT_THE_ROOT):
         return schema
-    definitions = schema.get("$defs", {})
-    properties, required = _members(schema, definitions, ())
+    definitions = _Definitions(schema.get("$defs", {}))
+    properties, required = _members(schema, definitions)
     flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     flat["properties"] = {name: _any_of(options) for name, options in properties.items()}
     if required:
@@ -40,35 +43,51 @@ def flattened(schema: Json) -> Json:
     return flat
 
 
-def _members(
-    schema: Any, definitions: Json, inside: tuple[str, ...]
-) -> tuple[dict[str, list[Any]], list[str]]:
-    """Each property's possible schemas, and the properties that are required in any case."""
+class _Definitions:
+    """Each is read once. Many references to a few could otherwise take for ever."""
+
+    def __init__(self, schemas: Json) -> None:
+        self._schemas = schemas
+        self._read: dict[str, _Members] = {}
+
+    def members(self, reference: str) -> _Members:
+        name = reference.rpartition("/")[2]
+        if name not in self._read:
+            self._read[name] = {}, []  # for a reference to itself
+            self._read[name] = _members(self._schemas.get(name), self)
+        return self._read[name]
+
+
+def _members(schema: Any, definitions: _Definitions) -> _Members:
     if not isinstance(schema, dict):
         return {}, []
     properties = {name: [inner] for name, inner in schema.get("properties", {}).items()}
     required = list(schema.get("required", ()))
-    parts = [_members(part, definitions, inside) for part in schema.get("allOf", ())]
-    if (reference := schema.get("$ref")) and reference not in inside:
-        target = definitions.get(reference.rpartition("/")[2])
-        parts.append(_members(target, definitions, (*inside, reference)))
+    parts = [_members(part, definitions) for part in schema.get("allOf", ())]
+    if reference := schema.get("$ref"):
+        parts.append(definitions.members(reference))
     for their_properties, their_required in parts:
         properties = their_properties | properties
         required += their_required
 
-    settled = set(properties)
-    for key in _CHOICES:
-        branches = [_members(branch, definitions, inside) for branch in schema.get(key, ())]
-        for their_properties, their_required in branches:
+    choices = [schema[key] for key in _CHOICES if schema.get(key)]
+    if "if" in schema:
+        choices.append([schema.get("then"), schema.get("else")])
+    either: dict[str, list[Any]] = {}
+    for choice in choices:
+        branches = [_members(branch, definitions) for branch in choice]
+        for their_properties, _ in branches:
             for name, options in their_properties.items():
-                if name not in settled:
-                    properties[name] = properties.get(name, []) + options
-            required += [n for n in their_required if all(n in other for _, other in branches)]
+                either.setdefault(name, []).extend(options)
+        _, of_the_first = branches[0]
+        required += [name for name in of_the_first if all(name in other for _, other in branches)]
+    for name, options in either.items():
+        properties.setdefault(name, _distinct(options))
     return properties, list(dict.fromkeys(required))
 
 
-def _in_words(branch: Any, definitions: Json) -> str:
-    properties, required = _members(branch, definitions, ())
+def _in_words(branch: Any, definitions: _Definitions) -> str:
+    properties, required = _members(branch, definitions)
     words = []
     for name in required or properties:
         fixed = [
@@ -78,8 +97,12 @@ def _in_words(branch: Any, definitions: Json) -> str:
     return f"({', '.join(words)})"
 
 
+def _distinct(options: list[Any]) -> list[Any]:
+    return list({dumps(option): option for option in options}.values())
+
+
 def _any_of(options: list[Any]) -> Any:
-    distinct = list({dumps(option): option for option in options}.values())
+    distinct = _distinct(options)
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 

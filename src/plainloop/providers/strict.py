@@ -11,6 +11,7 @@ from plainloop.core.text import Json, dumps
 from plainloop.providers.portable import with_words
 
 _MAX_DEPTH = 10
+_MAX_ENUM_VALUES = 250  # in all; past this, OpenAI limits their length and then their number
 _FORMATS = "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"
 _NO_STAND_IN = {"$ref", "allOf", "not", "if", "prefixItems", "patternProperties"}
 _NULL = {"type": "null"}
@@ -28,9 +29,14 @@ def strict_form(schema: Json, *, all_required: bool) -> Json | None:
     if schema.get("type") != "object":
         return None
     try:
-        return _strict(schema, all_required, 0)
+        strict = _strict(schema, all_required, 0)
     except _NotPossible:
         return None
+    if _enum_values(strict) > _MAX_ENUM_VALUES:
+        return None
+    if all_required and _has_unclear_null(schema):
+        return None
+    return strict
 
 
 def _strict(schema: Any, all_required: bool, depth: int) -> Json:
@@ -88,7 +94,11 @@ def _or_null(strict: Json) -> Json:
 
 
 def _takes_null(schema: Json) -> bool:
-    return any("null" in one.get("type", []) or one.get("nullable") for one in _options(schema))
+    for one in _options(schema):
+        is_left_out_of_enum = None not in one.get("enum", [None])
+        if one.get("nullable") or ("null" in one.get("type", []) and not is_left_out_of_enum):
+            return True
+    return False
 
 
 def _options(schema: Any) -> Iterator[Json]:
@@ -98,24 +108,63 @@ def _options(schema: Any) -> Iterator[Json]:
             yield from _options(branch)
 
 
+def _owners(schema: Json, name: str) -> list[Json]:
+    """The options of a union that have this property."""
+    return [one for one in _options(schema) if name in one.get("properties", {})]
+
+
+def _of_property(schema: Json, name: str) -> Json:
+    return {"anyOf": [one["properties"][name] for one in _owners(schema, name)]}
+
+
+def _of_items(schema: Json) -> Json:
+    return {"anyOf": [one["items"] for one in _options(schema) if "items" in one]}
+
+
+def _has_unclear_null(schema: Json) -> bool:
+    """Whether some null would be a filler in one option of a union, and a value in another."""
+    for name in {name for one in _options(schema) for name in one.get("properties", {})}:
+        inner = _of_property(schema, name)
+        needs_filler = any(
+            name not in one.get("required", ()) and not _takes_null(one["properties"][name])
+            for one in _owners(schema, name)
+        )
+        if (needs_filler and _takes_null(inner)) or _has_unclear_null(inner):
+            return True
+    items = _of_items(schema)
+    return bool(items["anyOf"]) and _has_unclear_null(items)
+
+
 def without_fillers(value: Any, schema: Json) -> Any:
     """Leave out each null that only stands for a property that `all_required` made required."""
-    options = list(_options(schema))
     if isinstance(value, list):
-        items = {"anyOf": [one.get("items") for one in options]}
+        items = _of_items(schema)
         return [without_fillers(item, items) for item in value]
     if not isinstance(value, dict):
         return value
-    kept = {}
-    for name, item in value.items():
-        owners = [one for one in options if name in one.get("properties", {})]
-        inner = {"anyOf": [one["properties"][name] for one in owners]}
-        is_optional = any(name not in one.get("required", ()) for one in owners)
-        is_the_default = all(one.get("default", ...) is None for one in inner["anyOf"])
-        if item is None and is_optional and (is_the_default or not _takes_null(inner)):
-            continue
-        kept[name] = without_fillers(item, inner)
-    return kept
+    return {
+        name: without_fillers(item, _of_property(schema, name))
+        for name, item in value.items()
+        if item is not None or not _is_filler(schema, name)
+    }
+
+
+def _is_filler(schema: Json, name: str) -> bool:
+    """Whether a null for this property means no more than to leave it out."""
+    inner = _of_property(schema, name)
+    is_optional = [name not in one.get("required", ()) for one in _owners(schema, name)]
+    if not _takes_null(inner):
+        return any(is_optional)
+    return all(is_optional) and all(one.get("default", ...) is None for one in inner["anyOf"])
+
+
+def _inside(strict: Json) -> list[Json]:
+    inner = *strict.get("properties", {}).values(), *strict.get("anyOf", ()), strict.get("items")
+    return [one for one in inner if one]
+
+
+def _enum_values(strict: Json) -> int:
+    return len(strict.get("enum", ())) + sum(map(_enum_values, _inside(strict)))
 
 
 def counts(strict: Json) -> tuple[int, int]:
@@ -125,9 +174,8 @@ def counts(strict: Json) -> tuple[int, int]:
     unions = 0
     if "anyOf" in strict or isinstance(strict.get("type"), list):
         unions = 1
-    for inner in (*properties.values(), *strict.get("anyOf", ()), strict.get("items")):
-        if inner:
-            inner_optional, inner_unions = counts(inner)
-            optional += inner_optional
-            unions += inner_unions
+    for inner in _inside(strict):
+        inner_optional, inner_unions = counts(inner)
+        optional += inner_optional
+        unions += inner_unions
     return optional, unions
