@@ -30,6 +30,8 @@ async def sent(provider, spec, task="Go", **options):
         ("anthropic", True, {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
         ("openai-responses", False, {"reasoning": {"effort": "low", "summary": "auto"}}),
         ("openai-chat:gpt-5-mini", False, {"reasoning_effort": "minimal"}),
+        ("openai-chat:gpt-5.1-codex", False, {"reasoning_effort": "low"}),
+        ("openai-chat:gpt-5.2-chat-latest", False, {"reasoning_effort": "medium"}),
         ("openai-chat:o3", "max", {"reasoning_effort": "high"}),
         ("glm", False, {"thinking": GLM_ON, "reasoning_effort": "low"}),
         ("glm", "medium", {"thinking": GLM_ON, "reasoning_effort": "high"}),
@@ -63,6 +65,22 @@ async def test_extra_adds_to_the_effort_and_replaces_a_kind_of_thinking(provider
     body = await sent(provider, "anthropic:", thinking="high", extra=extra)
     assert body["output_config"] == {"task_budget": 5, "effort": "high"}
     assert body["thinking"] == budget
+
+
+@pytest.mark.parametrize(
+    ("spec", "reasoning"),
+    [("openai-responses", {"effort": "low"}), ("openrouter", {"max_tokens": 2000})],
+)
+async def test_a_whole_choice_in_extra_is_sent_as_written(provider, spec, reasoning):
+    body = await sent(provider, spec, thinking="high", extra={"reasoning": reasoning})
+    assert body["reasoning"] == reasoning
+
+
+@pytest.mark.parametrize(
+    "spec", ["vertex:claude-3-5-haiku@20241022", "bedrock:us.anthropic.claude-fable-5"]
+)
+def test_a_claude_that_has_no_strict_is_not_sent_it(provider, spec):
+    assert provider.model(spec, strict=True)._settings.strict is None
 
 
 @pytest.mark.parametrize("vendor", ["deepseek", "kimi", "glm", "gemini"])
@@ -134,6 +152,10 @@ def test_openais_regional_hosts_are_known_to_refuse_tools_on_chat(provider):
     ("spec", "first", "second", "error"),
     [
         ("openai", "responses", "chat", Raw("Not found", 404)),
+        ("openai", "responses", "chat", Raw({"message": "Missing Authentication Token"}, 403)),
+        ("openai", "responses", "chat", Raw({"error": "Unknown path"}, 400)),
+        ("openai", "responses", "chat", Raw({"error": "not implemented"}, 500)),
+        ("openai", "responses", "chat", Raw("<html>Our gateway</html>")),
         ("openai:gpt-6-luna", "chat", "responses", Raw({"error": NOT_ON_CHAT}, 400)),
         ("azure:our-deployment", "chat", "responses", Raw({"error": NOT_ON_CHAT}, 400)),
     ],
@@ -154,6 +176,16 @@ async def test_a_refusal_moves_to_the_other_wire_once(provider, way, spec, first
             result = await (own if way == "step" else Agent(model, tools=[add])).run("Go")
             assert (result.output, result.model) == ("Hi", model.spec)
     assert wires(provider) == [first, second, second]
+
+
+async def test_a_wire_that_has_answered_is_not_given_up(provider):
+    agent = Agent(provider.model("openai"), tools=[add])
+    provider.script("Hi", Raw({"error": "The token has expired"}, 403), "Hi")
+    await agent.run("Go")
+    with pytest.raises(ModelError, match="expired"):
+        await agent.run("Go")
+    await agent.run("Go")
+    assert wires(provider) == ["responses"] * 3
 
 
 async def test_a_server_that_refuses_both_wires_is_an_error(provider):

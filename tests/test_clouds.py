@@ -227,6 +227,7 @@ def test_azure_signs_in_through_entra_once(cloud, entra, store, name, audience):
         f"anthropic.{CLAUDE}",
         f"eu.anthropic.{CLAUDE}",
         "global.anthropic.claude-haiku-4-5-20251001-v1:0",
+        "us.anthropic.claude-3-7-sonnet-20250219-v1:0",
         "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/abc",
     ],
 )
@@ -370,3 +371,11 @@ def test_missing_credentials_or_a_missing_extra_get_one_line(
     with pytest.raises(UsageError, match=rf"\.\[{vendor}]"):
         Agent(Model(f"{vendor}:m", base_url=cloud.url)).run_sync("Go")
     assert not cloud.requests
+
+
+def test_a_bedrock_key_with_no_region_asks_for_the_region_and_not_the_extra(monkeypatch):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    with pytest.raises(UsageError, match="Set AWS_REGION"):
+        Agent(Model(f"bedrock:anthropic.{CLAUDE}", api_key="key")).run_sync("Go")

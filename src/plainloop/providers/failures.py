@@ -72,6 +72,10 @@ class StaleThinking(ModelError):
 class WrongWire(ModelError):
     """The server wants this request on the other of Chat and Responses. The model now knows."""
 
+    def __init__(self, cause: ModelError) -> None:
+        super().__init__(str(cause), cause.kind, cause.status)
+        self.retryable = False  # on this wire
+
 
 class Overflow(ModelError):
     """The request is too large. `window` is the size that the provider names, if it does."""

@@ -160,6 +160,11 @@ class Model:
         vars(other).pop("_record", None)
         return other
 
+    def _share_limits_of(self, other: "Model") -> None:
+        self._gate = other._gate
+        if self._on_responses:
+            self._on_responses._gate = other._gate
+
     def _serving(self, has_tools: bool) -> "Model":
         """Itself, on the wire that the next request needs."""
         if not (self._on_responses and self._wire_choice):
@@ -211,8 +216,9 @@ class Model:
 
     async def _send(self, target: Target, body: bytes, listen: Listener) -> Json:
         endpoint = self._endpoint
+        choice = self._wire_choice
         try:
-            return await exchange(
+            reply = await exchange(
                 *target,
                 body,
                 WIRES[self._settings.wire].parser(listen),
@@ -224,13 +230,15 @@ class Model:
             reply = new_reply("tool_use_failed", new_usage(0, 0, 0, 0))
             return {**reply, "stop": "invalid", "detail": endpoint.redact(str(error))}
         except ModelError as error:
-            choice = self._wire_choice
             is_wrong_wire = choice and choice.changes_after(self._settings.wire, error)
             error.args = (endpoint.explain(error, target[0]),)
             error.__context__ = None
             if is_wrong_wire:
-                raise WrongWire(str(error), error.kind, error.status) from None
+                raise WrongWire(error) from None
             raise
+        if choice:
+            choice.answered(self._settings.wire)
+        return reply
 
 
 def _check_numbers(

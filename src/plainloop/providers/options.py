@@ -13,6 +13,8 @@ from plainloop.providers.presets import PRESETS
 from plainloop.providers.thinking import Thinking, nearest
 
 _OUR_FIELDS = {"model", "messages", "input", "system", "stream", "max_tokens"}
+# An object in `extra` with one of these is a whole choice, which ours could only contradict.
+_WHOLE_CHOICE = {"type", "effort", "enabled", "max_tokens"}
 _DEFAULTS: Json = {"wire": "chat", "json_mode": "json_object", "max_tokens": 8192, "fields": {}}
 
 
@@ -93,11 +95,11 @@ def _by_name(vendor: str, name: str, wire: str, is_own_host: bool) -> Json:
 
 
 def _with_extra(fields: Json, extra: Json) -> Json:
-    """An object adds to ours, as to `output_config`, unless it has a `type` and so stands alone."""
+    """An object adds to ours, as to `output_config`, unless it is a whole choice."""
     merged = dict(fields)
     for name, value in extra.items():
         ours = merged.get(name)
-        if isinstance(ours, dict) and isinstance(value, dict) and "type" not in value:
+        if isinstance(ours, dict) and isinstance(value, dict) and not value.keys() & _WHOLE_CHOICE:
             value = value | {key: item for key, item in ours.items() if key not in value}
         merged[name] = value
     return {name: clean(value) for name, value in merged.items() if value is not None}

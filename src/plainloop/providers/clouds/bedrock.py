@@ -29,7 +29,7 @@ from plainloop.providers.failures import from_body
 
 _ON_THE_RUNTIME = r"^(us|eu|apac|jp|au|ca|us-gov|global)\.|^arn:|-v?\d+:\d|-v\d$"
 _REGION = r"[a-z]{2,8}(?:-[a-z0-9]+)+-\d+"
-_CACHES_BY_ITSELF = r"claude-(opus-4-[78]|\w+-[5-9])"
+_CACHES_BY_ITSELF = r"claude-(opus-4-[78]|[a-z]+-[5-9])"
 _STATUSES = {"validationException": 400, "throttlingException": 429}
 
 
@@ -121,11 +121,17 @@ class Bedrock(Cloud):
         if named := re.search(rf"bedrock(?:-[a-z-]+)?[.:]({_REGION})", f"{self.url} {self.name}"):
             return named[1]
         region = first_set("AWS_REGION", "AWS_DEFAULT_REGION") or await self.by_library(
-            lambda: self._session.get_config_variable("region")
+            self._region_of_profile
         )
-        if not re.fullmatch(_REGION, region or ""):
+        if not re.fullmatch(_REGION, region):
             raise UsageError(f"{self.spec} needs a region. Set AWS_REGION, as in us-east-1.")
         return region
+
+    def _region_of_profile(self) -> str:
+        try:
+            return self._session.get_config_variable("region") or ""
+        except ImportError:  # a key needs no extra, so the advice is to name the region
+            return ""
 
     @cached_property
     def _session(self) -> Any:
