@@ -2,10 +2,13 @@
 
 import json
 import re
+import time
 
 import pytest
 from support.replies import Say, use
 from support.server import SPECS, Raw
+
+from plainloop.evaluation.probes import Probes
 
 
 def able(request):
@@ -79,3 +82,24 @@ def test_a_wrong_key_is_said_once(check, provider):
     done = check("--json", answer=Raw({"error": "No such key"}, 401))
     assert (done.returncode, len(provider.requests)) == (1, 1)
     assert list(outcomes(done).values()) == ["failed", *["skipped"] * 7]
+
+
+def test_a_refusal_of_every_request_is_not_blamed_on_streaming(check):
+    done = check(answer=Raw({"error": "No such model"}, 400))
+    assert done.returncode == 1 and "Try stream" not in done.stdout
+    assert "Try another model's name" in done.stdout
+
+
+async def test_the_pace_holds_from_one_probe_to_the_next(provider):
+    provider.script(otherwise=able)
+    probes = Probes("openai", {"base_url": f"{provider.url}/v1", "requests_per_minute": 600})
+    began = time.monotonic()
+    assert {finding.outcome async for finding in probes.findings()} == {"ok"}
+    assert time.monotonic() - began >= (len(provider.requests) - 1) / 10
+
+
+async def test_a_fallback_does_not_answer_for_the_model(provider):
+    provider.script(otherwise=lambda r: Raw("Down", 503) if r.wire == "chat" else able(r))
+    options = {"base_url": f"{provider.url}/v1", "retries": 0}
+    probes = Probes(SPECS["chat"], options | {"fallback": provider.model("anthropic")})
+    assert {finding.outcome async for finding in probes.findings()} == {"failed", "skipped"}

@@ -48,6 +48,7 @@ class Probes:
         self.usage = Usage()
         self._spec = spec
         self._options = dict(options)
+        self._options.pop("fallback", None)  # its answers would pass for this model's
         self._is_unreachable = False
         # Made up afresh, so that a right answer can only have come from the tool.
         self._codes = {name: str(1000 + secrets.randbelow(9000)) for name in ("north", "south")}
@@ -61,8 +62,11 @@ class Probes:
 
     async def findings(self) -> AsyncIterator[Finding]:
         plain = await self._find("plain answer", self._plain, "stream=True")
-        yield plain
         streaming = await self._find("streaming", self._streaming, "stream=False")
+        if (plain.advice, streaming.advice) == ("stream=True", "stream=False"):  # neither helps
+            plain = plain._replace(advice="another model's name, or fewer options")
+            streaming = streaming._replace(advice="")
+        yield plain
         yield streaming._replace(essential=self.model._settings.stream)
         if streaming.outcome == "failed":
             self._options["stream"] = False  # so that the rest show faults of their own
@@ -96,6 +100,7 @@ class Probes:
         self, task: Any, options: Json | None = None, **agent_options: Any
     ) -> tuple[Result[Any], list[Event]]:
         model = Model(self._spec, **self._options | (options or {}))
+        model._share_limits_of(self.model)
         agent: Agent[Any] = Agent(model, limits=_LIMITS, **agent_options)
         events = []
         try:
@@ -139,7 +144,7 @@ class Probes:
     async def _typed(self) -> str:
         result, _ = await self._run("It is 21 degrees in Lisbon. Report that.", output=_Weather)
         retries = result.usage.steps - 1
-        return f"After {retries} corrected." if retries else ""
+        return f"It took {retries + 1} tries." if retries else ""
 
     async def _thinking(self) -> str:
         task = "Get the north door's code, and tell me whether it is odd or even."
