@@ -1,6 +1,6 @@
 """What a user can do with an agent or a flow: run it, resume it, and make a tool of it."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -42,6 +42,7 @@ class _Message(_Caller, total=False):
     key: str | None  # the same key twice is the same run
     require: Iterable[str]  # tools that must have succeeded before the run counts as done
     steer: bool  # join the session's run, if it has one that is active or waiting
+    history: Sequence[Mapping[str, Any]] | None  # earlier messages, to begin a session with
 
 
 class _Resumption(_Caller, total=False):
@@ -144,13 +145,14 @@ class Runnable(Generic[Input, T]):
         deps: Any = None,
         limits: Limits | None = None,
         steer: bool = False,
+        history: Sequence[Mapping[str, Any]] | None = None,
     ) -> Result[T]:
         options = RunOptions(self._runner, self._store, Caller(deps), emit, user, limits)
-        if steer and (limits or require):
-            raise UsageError("A message that steers a run cannot give it limits or require.")
+        if steer and (limits or require or history):
+            raise UsageError("A message that steers a run cannot have limits, require or history.")
         if steer and session is not None:
             return await steering.steer(options, input, session, key)
-        return await start_run(options, input, session, key, require)
+        return await start_run(options, input, session, key, require, history)
 
     async def _resume(
         self,

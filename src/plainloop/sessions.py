@@ -12,6 +12,7 @@ from plainloop.core.state import State
 from plainloop.core.text import Json
 from plainloop.core.values import Pending
 from plainloop.inspection import copies, tree
+from plainloop.inspection.messages import messages_of
 from plainloop.inspection.replay import Difference, replay
 from plainloop.inspection.requests import difference, rebuild
 from plainloop.inspection.timeline import timeline
@@ -64,6 +65,10 @@ class Sessions(StoreClient):
     def records(self, session: str, *, user: str | None = None) -> builtins.list[Json]:
         """The journal: each record's `seq`, `type`, `time` and `data`."""
         return [record._asdict() for record in block_on(read(self._store, user, session))]
+
+    def messages(self, session: str, *, user: str | None = None) -> builtins.list[Json]:
+        """The whole conversation, in the shape that `history` and `Model.ask` take."""
+        return messages_of(self._read(session, user))
 
     def show(self, session: str, *, user: str | None = None, full: bool = False) -> str:
         """A timeline, with the tokens, cost and duration of each step."""

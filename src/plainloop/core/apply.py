@@ -10,7 +10,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from plainloop.core import clock, given, holders, images, nesting, waits, window
+from plainloop.core import clock, given, history, holders, images, nesting, waits, window
 from plainloop.core.arguments import read_call, redirect
 from plainloop.core.conversation import Approval, Content, Item, Reply
 from plainloop.core.prompts import Prompts
@@ -110,6 +110,8 @@ def _apply(state: State, record: AnyRecord) -> None:
             state.defined[record.data["name"]] = record.data
         case "compaction":
             window.compacted(state, record.data)
+        case "excerpts":
+            history.cut(state, record.data)
         case "overflow":
             window.overflowed(state, record.data["cause"])
         case "window":
@@ -143,6 +145,9 @@ def _start(state: State, data: StartData) -> None:
             _add(state, Reply(text, tokens=estimate_tokens(text)))
         else:
             _add(state, Content(text, role="user"))
+    if "history" in data:
+        for item in history.items(state, data["history"]):
+            _add(state, item)
     state.run = Run(
         id=data["run"],
         input=data["text"],

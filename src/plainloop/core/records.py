@@ -28,6 +28,34 @@ class Record(NamedTuple):
     data: Json
 
 
+# The history that a session is begun with.
+
+
+class Said(TypedDict):
+    text: str
+    images: NotRequired[list[Json]]
+    name: NotRequired[str]
+    time: NotRequired[float]
+
+
+class PastCall(TypedDict):
+    id: str
+    given_id: NotRequired[str]  # the user's, by which it is read back
+    name: str
+    arguments: str  # a JSON object
+    status: CallStatus
+    result: Said
+
+
+class Turn(Said):
+    role: Literal["system", "developer", "user", "assistant"]
+    calls: NotRequired[list[PastCall]]
+
+
+class ExcerptsData(TypedDict):
+    previews: dict[str, str]  # what the model is shown of its long results, by call id
+
+
 # A run begins and ends.
 
 
@@ -48,6 +76,7 @@ class StartData(ResumeData):
     extensions: NotRequired[list[str]]  # the names of those that it cannot be resumed without
     refused: NotRequired[bool]  # an extension refused the message, so there is no text
     earlier: NotRequired[list[list[str]]]  # the role and text of messages that a client has kept
+    history: NotRequired[list[Turn]]
     flow: NotRequired[bool]
     steer: NotRequired[int]  # the message's number, if it was sent to a run that ended too soon
     call: NotRequired[str]  # of a child: the parent's call that runs it
@@ -329,6 +358,7 @@ AnyRecord = (
     | Typed[Literal["warning"], WarningData]
     | Typed[Literal["switch"], SwitchData]
     | Typed[Literal["compaction"], CompactionData]
+    | Typed[Literal["excerpts"], ExcerptsData]
     | Typed[Literal["overflow"], OverflowData]
     | Typed[Literal["window"], WindowData]
     | Typed[Literal["images_refused"], ImagesRefusedData]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plainloop.core.apply import apply
-from plainloop.core.records import Record
+from plainloop.core.records import Record, Turn
 from plainloop.core.results import with_subcalls
 from plainloop.core.state import State
-from plainloop.core.text import Json, call_text, dumps, shorten
+from plainloop.core.text import Json, call_text, counted, dumps, shorten
 from plainloop.core.values import Usage
 from plainloop.inspection import tree
 from plainloop.inspection.spending import Spending
@@ -68,6 +68,9 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             yield label, f"{data['id']} by {data['by']} at {clock(data['at'])}{edit}{reason}"
         case "note" | "warning":
             yield "memory" if data.get("kind") == "memory" else kind, data["text"]
+        case "excerpts":
+            count = counted(len(data["previews"]), "long result")
+            yield "cut", f"{count} in the history. The model sees the start and end."
         case "window":
             yield kind, f"The provider says that it takes {data['tokens']:,} tokens."
         case "compaction":
@@ -76,6 +79,15 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             yield "compacted", sizes + spent
             if data["writer"]:
                 yield "summary", f"By {data['writer']}: {data['summary']}"
+
+
+def _history(turns: list[Turn]) -> Iterator[tuple[str, str]]:
+    for turn in turns:
+        if turn["text"] or "calls" not in turn:
+            who = f"{turn['role']} {turn.get('name', '')}".strip()
+            yield "history", f"{who}: {turn['text']}"
+        for call in turn.get("calls", ()):
+            yield "history", f"{call['name']}({call['arguments']}): {call['result']['text']}"
 
 
 def labelled(child: str | None, text: str) -> str:
@@ -136,6 +148,7 @@ class _Walk:
         (_, kind, time, data), run = record, state.run
         match kind:
             case "start":
+                yield from _history(data.get("history", []))
                 yield "user", data["text"]
                 yield "started", clock(time)
             case "setup":

@@ -43,6 +43,11 @@ async def on_message(active: ActiveRun, text: str, source: Source) -> str:
     return (await _screen(active, "on_message", text, source))[0]
 
 
+async def on_history(active: ActiveRun, hook: str, text: str, *about: Call) -> str:
+    """Raises Refused."""
+    return (await _screen(active, hook, text, "history", None, *about))[0]
+
+
 async def on_reply(active: ActiveRun, reply: ReplyData, state: State) -> ReplyData:
     """Of a reply that is refused, only the usage is left, since it was paid for."""
     passed: Json = dict(reply)

@@ -23,6 +23,7 @@ from plainloop.errors import ModelError, SessionBusy, UsageError
 from plainloop.runtime import inbox, outside, surprises, unread, waiting
 from plainloop.runtime.active import Caller
 from plainloop.runtime.cancelling import cancel_if_unspent, record_cancel, until_cancelled
+from plainloop.runtime.history import refuse_early, too_late, with_history
 from plainloop.runtime.journal import Emit, Journal, check_names, new_id
 from plainloop.runtime.lease import hold
 from plainloop.runtime.loading import keep_snapshot, run_that_asked, run_with_key
@@ -53,15 +54,22 @@ class RunOptions:
 
 
 async def start_run(
-    options: RunOptions, input: Any, session: str | None, key: str | None, require: Iterable[str]
+    options: RunOptions,
+    input: Any,
+    session: str | None,
+    key: str | None,
+    require: Iterable[str],
+    history: object = None,
 ) -> Result[Any]:
     is_named = session is not None
     session = new_id() if session is None else session
     check_names(session=session, key=key, user=options.user)
     await _stagger()
     await options.runner.connect()
-    message = options.runner.message(input, require)
+    message = with_history(options.runner, options.runner.message(input, require), history)
     _limits_and_flags(options, None)  # which can refuse the limits
+    if key is not None and "history" in message:
+        await refuse_early(options.store, options.user or "", session, key)
     async with hold(options.store, options.user, session, create=True, key=key) as journal:
         return await start_held(options, journal, message, key, is_named=is_named)
 
@@ -186,6 +194,8 @@ async def _begin(
     options: RunOptions, journal: Journal, message: Json, key: str | None
 ) -> Result[Any]:
     state = journal.state
+    if "history" in message and state.runs:
+        raise too_late(journal.session)
     left_over = await _left_over(journal, message, key)
     start = opening(options.runner, options.runner.name, key) | _limits_and_flags(options, None)
     context = Context(journal.session, journal.user, options.caller.deps, start["run"])

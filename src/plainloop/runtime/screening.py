@@ -9,6 +9,7 @@ from plainloop.core.state import Shared, State
 from plainloop.core.text import Json
 from plainloop.runtime import hooks
 from plainloop.runtime.active import ActiveRun, Caller
+from plainloop.runtime.history import screened_turns
 from plainloop.runtime.journal import Journal, Rehearsal
 from plainloop.runtime.run_view import Source
 from plainloop.runtime.runner import Runner
@@ -22,11 +23,18 @@ def screens_messages(runner: Runner, caller: Caller) -> bool:
     return bool(above or runner.chain.having["on_message"])
 
 
+def screens(runner: Runner, caller: Caller, message: Json) -> bool:
+    having = runner.chain.having
+    if "history" in message and (having["on_reply"] or having["on_result"]):
+        return True
+    return screens_messages(runner, caller)
+
+
 async def screened(
     runner: Runner, message: Json, source: Source, caller: Caller, context: Context, shared: Shared
 ) -> Json:
     """The message as it may be stored. It is plain JSON, so it can wait in a queue."""
-    if _THEN in message or not message["text"] or not screens_messages(runner, caller):
+    if _THEN in message or not message["text"] or not screens(runner, caller, message):
         return message
     rehearsal = Rehearsal(State(shared=Shared(facts=shared.facts)), context)
     rehearsal.start(message.get("agent", runner.name), runner.limits)
@@ -38,9 +46,12 @@ async def screened(
                 [role, await hooks.on_message(active, text, "history")]
                 for role, text in message["earlier"]
             ]
+        if "history" in message:
+            passed["history"] = await screened_turns(active, message["history"])
         passed["text"] = await hooks.on_message(active, message["text"], source)
     except hooks.Refused as refused:
         passed = {**message, "text": "", "images": [], "earlier": [], "refused": True}
+        passed.pop("history", None)
         rehearsal.stop(refused.detail, refused.source, failed=refused.failed)
     then = [[record.type, record.data] for record in rehearsal.state.run.records[1:]]
     return {**passed, _THEN: then}

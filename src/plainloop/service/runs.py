@@ -23,7 +23,7 @@ from plainloop.runtime.journal import new_id
 from plainloop.runtime.loading import last_run, load, run_of, run_with_key
 from plainloop.runtime.runner import Runner, family
 from plainloop.runtime.runs import result_of
-from plainloop.runtime.screening import screened, screens_messages
+from plainloop.runtime.screening import screened, screens
 from plainloop.service import quota
 from plainloop.service.accounts import Key
 from plainloop.service.errors import Conflict, Forbidden, NotFound
@@ -73,7 +73,7 @@ class Runs:
 
     async def _screened(self, runner: Runner, message: Json, user: str, session: str) -> Json:
         """The queue stores a message before any worker sees it, so its hooks run here."""
-        if not any(screens_messages(member, Caller()) for member in family(runner)):
+        if not any(screens(member, Caller(), message) for member in family(runner)):
             return message
         deps = self._deps(user, "The run was not accepted.")
         state = await load(self.store, user, session)

@@ -70,6 +70,10 @@ class Store(ABC):
             raise
         return tied_to, lease
 
+    async def knows_key(self, user: str, key: str) -> bool:
+        find = 'SELECT 1 FROM run_keys WHERE "user" = ? AND key = ?'
+        return bool(await self.db.select(find, user, key))
+
     async def _tie_key(self, sql: Query, user: str, key: str, session: str) -> tuple[str, bool]:
         """The key's session, and whether it had one before."""
         add = "INSERT INTO run_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING key"

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+from plainloop.core import history
 from plainloop.core.conversation import CallState
 from plainloop.core.decide import Action, Ask, Compact, Finish, Note, WrapUp, stopped_at
 from plainloop.core.prompts import READER
-from plainloop.core.records import Record, ReplyData
+from plainloop.core.records import ExcerptsData, Record, ReplyData
 from plainloop.core.settings import Rates
 from plainloop.core.state import Run, State, Tally
 from plainloop.core.text import estimate_tokens
@@ -49,6 +50,17 @@ class Room(Extension):
     async def _begin(self, active: AgentRun) -> None:
         overflow.note_stated_window(active)
         shares.keep_room_above(active)
+        if active.state.run_count == 1 and not active.run.steps:
+            self._cut_history(active)
+
+    def _cut_history(self, active: AgentRun) -> None:
+        """Its long results are cut only now, since their limit depends on the setup."""
+        previews = {}
+        for call in history.calls_in(active.state):
+            if not call.excerpt and (excerpt := self._excerpt(active, call, call.result.text)):
+                previews[call.id] = excerpt
+        if previews:
+            active.journal.add("excerpts", ExcerptsData(previews=previews))
 
     async def _around_request(
         self, active: ActiveRun, request: Request, proceed: Proceed
