@@ -15,6 +15,7 @@ from plainloop.errors import NotPending, PlainloopError, SessionBusy, UsageError
 from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.outside import Typed
+from plainloop.runtime.surprises import OTHER_INPUT
 
 
 def run(
@@ -22,6 +23,7 @@ def run(
     /,
     *,
     session: str | None = None,
+    key: str | None = None,
     json: JsonFlag = False,
     options: Options = Options(),
 ) -> int:
@@ -30,13 +32,19 @@ def run(
     Args:
         task: What to do. Anything piped in is added to it.
         session: Add to this conversation, which need not exist yet.
+        key: Run only once for this key. A repeat prints the first run's answer.
     """
     if task and re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", task):
         raise UsageError(f"Unknown option {task}. See plainloop run --help.")
+    if key == "":  # an unset shell variable would make all jobs one
+        raise UsageError("--key is empty. Give a key, or leave the flag out.")
     agent, text = options.load_for(session), task_text(task)
     if not text.strip():
         raise UsageError('There is no task. Give one, as in: plainloop run "What is 6 * 7?"')
-    return EXIT_CODES[send(agent, text, session, options, json=json).status]
+    result = send(agent, text, session, options, json=json, key=key)
+    if OTHER_INPUT in result.warnings:  # it is not journalled, so no event has shown it
+        complain(OTHER_INPUT)
+    return EXIT_CODES[result.status]
 
 
 def resume(

@@ -29,10 +29,13 @@ def send(
     options: Options,
     *,
     json: bool = False,
+    key: str | None = None,
     beside: Callable[[Work], Work] = lambda work: work,
 ) -> Result[Any]:
     limits = options.limits(agent._runner.limits)
-    work = partial(agent._start, input=text, session=session, user=options.user, limits=limits)
+    work = partial(
+        agent._start, input=text, session=session, key=key, user=options.user, limits=limits
+    )
     return watch(agent, work, options, json=json, beside=beside)
 
 
