@@ -37,9 +37,11 @@ from plainloop.sessions import SessionInfo, Sessions
 from plainloop.tool import Tool, tool
 from plainloop.typed.context import Context
 from plainloop.wait import Wait
+from plainloop.typed.events import AnyEvent
 
 __all__ = [
     "Agent",
+    "AnyEvent",
     "Call",
     "Context",
     "Cut",

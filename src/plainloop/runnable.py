@@ -6,7 +6,7 @@ from typing import Any, Generic, TypedDict, Unpack, cast
 from typing_extensions import TypeForm, TypeVar
 
 from plainloop.core.options import check_options, checked_options
-from plainloop.core.values import Event, Limits, Result
+from plainloop.core.values import Limits, Result
 from plainloop.errors import UsageError
 from plainloop.memory.memories import Memories
 from plainloop.runtime import steering
@@ -22,6 +22,7 @@ from plainloop.sessions import Sessions
 from plainloop.stores.store import Store
 from plainloop.teams.children import Delegate, delegate
 from plainloop.tool import Tool
+from plainloop.typed.events import AnyEvent
 from plainloop.typed.keywords import from_signature
 from plainloop.typed.signatures import read_signature
 
@@ -100,7 +101,7 @@ class Runnable(Generic[Input, T]):
         self._check("run_sync", options, _Message)
         return block_on(self.run(input, **options))
 
-    def stream(self, input: Input, **options: Unpack[_Message]) -> AsyncGenerator[Event]:
+    def stream(self, input: Input, **options: Unpack[_Message]) -> AsyncGenerator[AnyEvent[T]]:
         """Like `run`, as events. The last is `end`, whose data is the Result."""
         self._check("stream", options, _Message)
         return events_of(lambda emit: self._start(emit, input, **options))
@@ -117,7 +118,9 @@ class Runnable(Generic[Input, T]):
         self._check("resume_sync", options, _Resumption)
         return block_on(self.resume(session, **options))
 
-    def stream_resume(self, session: str, **options: Unpack[_Resumption]) -> AsyncGenerator[Event]:
+    def stream_resume(
+        self, session: str, **options: Unpack[_Resumption]
+    ) -> AsyncGenerator[AnyEvent[T]]:
         """Like `resume`, as events."""
         self._check("stream_resume", options, _Resumption)
         return events_of(lambda emit: self._resume(emit, session, **options))

@@ -22,6 +22,9 @@ _COLOURS = {
     **dict.fromkeys(("model", "handoff", "wait", "time is up"), "yellow"),
     "user": "bold",
     **dict.fromkeys(("memory", "cut", "window", "compacted", "summary"), "dim"),
+    **dict.fromkeys(("approved", "finished"), "green"),
+    "model": "yellow",
+    **dict.fromkeys(("memory", "cut", "window", "compacted", "summary", "progress"), "dim"),
     "note": "yellow",
     "warning": "yellow",
 }
@@ -52,6 +55,8 @@ class View:
         data = event.data
         if event.type in ("text", "thought"):
             self._arriving = (self._arriving + data)[-SHOWN:]
+            return
+        if event.type == "partial":  # its text is shown already
             return
         self.clear()
         for label, text in entries(event.type, data):

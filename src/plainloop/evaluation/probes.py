@@ -102,7 +102,7 @@ class Probes:
         model = Model(self._spec, **self._options | (options or {}))
         model._share_limits_of(self.model)
         agent: Agent[Any] = Agent(model, limits=_LIMITS, **agent_options)
-        events = []
+        events: list[Event] = []
         try:
             async for event in agent.stream(task):
                 events.append(event)

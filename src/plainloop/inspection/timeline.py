@@ -31,6 +31,10 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
                     yield "thought", thought
             if "proposed" in data and data.get("text"):  # a reply to a flow's own request
                 yield "said", data["text"]
+        case "progress":  # which is only ever live
+            figures = [f"{data[name]:,}" for name in ("done", "total") if data[name] is not None]
+            count = f" ({' of '.join(figures)})" if data["done"] is not None else ""
+            yield kind, f"{data['name']}: {data['text']}".rstrip() + count
         case "stop":
             yield "stop", f"By {data['source']}: {data['detail']}"
         case "fact":

@@ -25,6 +25,7 @@ from plainloop.runtime.active import ActiveRun, AgentRun
 from plainloop.runtime.extension import Proceed
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.live import Live
+from plainloop.runtime.partials import tell_whole
 
 OUT_OF_TIME = DiscardedData(reason="The run's time is up.", out_of_time=True)
 STALE_THINKING = BreakData(reason="The provider refused the earlier thinking.")
@@ -101,6 +102,8 @@ async def _send(active: ActiveRun, request: Request) -> ReplyData | None:
         for kind, text in (("thought", passed.get("thought")), ("text", passed.get("text"))):
             if text:
                 journal.tell(kind, text)
+        if request.state.setup.get("output") is not None:
+            tell_whole(journal.tell, request.state, passed.get("text", ""))
     request.keep(journal, passed)
     if "native" in reply and "native" not in passed and not request.made_of:
         journal.add("break", BreakData(reason="An extension changed a reply."))

@@ -26,6 +26,7 @@ from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, Settle, judge,
 from plainloop.runtime.extension import stop_in
 from plainloop.runtime.invoke import Failure, Outcome, Unshowable, Unwind, describe, invoke
 from plainloop.runtime.journal import new_id
+from plainloop.runtime.progress import reporting
 from plainloop.runtime.scope import CallScope
 from plainloop.runtime.streams import wait_for_reader
 from plainloop.tool import Tool
@@ -236,7 +237,10 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
     function = tool._parameters.call or tool.function
     try:
         with CallScope(active, call):
-            outcome = await invoke(function, keywords, seconds, tool._encode, left_running)
+            work = invoke(function, keywords, seconds, tool._encode, left_running)
+            if active.journal.emit and tool._parameters.context:
+                work = reporting(active, call, work)
+            outcome = await work
     except Unwind as unwind:
         if unwind.error:
             raise unwind.error from None

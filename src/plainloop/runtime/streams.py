@@ -8,12 +8,14 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from plainloop.core.text import clean
 from plainloop.core.values import Event
 from plainloop.runtime.cancelling import Cancel
 from plainloop.runtime.journal import Emit, Journal
 from plainloop.runtime.uninterrupted import uninterrupted
+from plainloop.typed.events import AnyEvent
 
 AWAY_SECONDS = 30.0  # a reader that keeps such a call waiting for this long has cancelled
 
@@ -38,7 +40,7 @@ class _Stream:
         return await self.events.get()
 
 
-async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[Event]:
+async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator[AnyEvent]:
     """Run the work and yield what it emits. Closing the generator cancels the work."""
     stream = _Stream()
     task = asyncio.ensure_future(work(stream))
@@ -47,7 +49,7 @@ async def events_of(work: Callable[[Emit], Awaitable[object]]) -> AsyncGenerator
         while event := await stream.next():
             if event.type == "end":
                 await asyncio.wait([task])  # so the session is free by the time its end is seen
-            yield event
+            yield cast("AnyEvent", event)
         task.result()
     finally:
         task.cancel()

@@ -18,6 +18,7 @@ class Stream:
         self._found = False  # the run's start, among the session's records
         self._names: dict[object, str | None] = {}
         self._speaking: set[str | None] = set()  # whose pieces have all been passed on so far
+        self._heard: int | None = None  # the feed's latest record, since any gap
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
         """An empty one only shows that the connection is alive."""
@@ -51,8 +52,16 @@ class Stream:
     async def _live(self, news: list[Event]) -> list[Event]:
         batch = list[Event]()
         for event in news:
+            self._heard = event.id or self._heard
             if event is GAP:
                 self._speaking.clear()
+                self._heard = None
+            elif event.type == "progress":
+                if self._heard is None and event is news[-1]:  # the feed has lost its call's start
+                    batch += self._stored(await self._read(whole=False))
+                    self._heard = self._after
+                if self._heard is not None and self._heard >= self._after:  # or it is old news
+                    batch.append(event)
             elif event.id is None:
                 batch += [event] if event.agent in self._speaking or event.type == "end" else []
             elif event.id > self._after:

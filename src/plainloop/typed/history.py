@@ -38,7 +38,8 @@ def turns_of(messages: object) -> list[Turn]:
             reader.add(position, message)
         except ValueError as error:
             raise UsageError(f"history[{position}] {error}.") from None
-    for position, _ in reader.early.values():
+    if reader.early:
+        position, _ = next(iter(reader.early.values()))
         raise UsageError(f"history[{position}] is a result, but no call has its tool_call_id.")
     return _with_opening(reader.turns)
 
