@@ -36,8 +36,8 @@ from plainloop.providers.model import Model
 from plainloop.sessions import SessionInfo, Sessions
 from plainloop.tool import Tool, tool
 from plainloop.typed.context import Context
-from plainloop.wait import Wait
 from plainloop.typed.events import AnyEvent
+from plainloop.wait import Wait
 
 __all__ = [
     "Agent",

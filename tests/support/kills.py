@@ -19,6 +19,7 @@ PRELOADED = [
     "test_crashes",
     "test_team_crashes",
     "test_own_loop",
+    "test_support_desk",
 ]
 
 

@@ -12,6 +12,7 @@ from plainloop.core.state import State
 from plainloop.core.text import Json, dumps
 from plainloop.providers.wire import data_url
 
+_AWAITED = "It is still waiting for its result."
 _WAITS = "Not run yet: it waits for a person's approval."
 _BEGUN = "This call began, and has no result yet. It may have taken effect."
 _NOT_BEGUN = "Not run: this call has not begun."
@@ -71,6 +72,8 @@ def _call(call: CallState, time: float) -> PastCall:
 
 
 def _so_far(call: CallState) -> str:
+    if call.wait and call.waits:
+        return _AWAITED
     if call.started:
         return _BEGUN
     return _WAITS if call.waits else _NOT_BEGUN
