@@ -62,7 +62,7 @@ venv-module:
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[local,embeddings,code,mcp,search,server,cluster,azure,bedrock,vertex,otel,dev]'
+	$(INSTALL) --editable '.[local,embeddings,code,documents,mcp,search,server,cluster,azure,bedrock,vertex,otel,dev]'
 	@touch $@ .venv/.local
 
 .venv/.peers: benchmarks/peers.txt | $(BIN)/pip

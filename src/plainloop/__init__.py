@@ -29,6 +29,7 @@ from plainloop.errors import (
     StoreError,
     UsageError,
 )
+from plainloop.file import File
 from plainloop.flow import Flow, Steps, flow
 from plainloop.inspection.replay import Difference
 from plainloop.memory.memories import Memories
@@ -48,6 +49,7 @@ __all__ = [
     "Difference",
     "Event",
     "Fact",
+    "File",
     "Flow",
     "History",
     "Limits",

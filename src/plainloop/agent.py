@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -15,6 +15,7 @@ from plainloop.core.values import Limits
 from plainloop.errors import UsageError
 from plainloop.extensions.defaults import chain_of, checked_extensions
 from plainloop.extensions.models import ModelFunction
+from plainloop.file import File
 from plainloop.providers.model import Model
 from plainloop.runnable import Runnable
 from plainloop.runtime.config import AgentConfig, Instructions, ModelLike, Policy, ToolsFunction
@@ -30,7 +31,7 @@ T = TypeVar("T", default=str)
 
 
 @checked_options
-class Agent(Runnable[str | bytes | list[str | bytes], T]):
+class Agent(Runnable[str | bytes | File | Sequence[str | bytes | File], T]):
     """An agent holds no run state, so one object serves any number of runs at once.
 
     Args:

@@ -5,6 +5,8 @@ import json
 import sqlite3
 import subprocess
 from contextlib import closing
+from functools import reduce
+from operator import getitem
 
 from plainloop import tool
 from plainloop.runtime.blocking import block_on
@@ -49,11 +51,13 @@ def records(store):
     """The journal as (type, data), read with nothing but SQL."""
     rows = sql(store, "SELECT type, data FROM events ORDER BY session, seq")
     found = [(kind, json.loads(data)) for kind, data in rows]
-    if any("$contents" in data for _, data in found):
+    if any("$contents" in data or "$files" in data for _, data in found):
         contents = dict(sql(store, "SELECT hash, data FROM contents"))
         for _, data in found:
             for name, digest in data.pop("$contents", {}).items():
                 data[name] = json.loads(contents[digest])
+            for digest, *path, name in data.pop("$files", ()):
+                reduce(getitem, path, data)[name] = json.loads(contents[digest])
     return found
 
 

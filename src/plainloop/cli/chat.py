@@ -7,11 +7,13 @@ from contextlib import suppress
 from functools import partial
 
 from plainloop.cli.environment import data_folder
-from plainloop.cli.options import Options
+from plainloop.cli.options import FileFlag, Options
 from plainloop.cli.terminal import complain, say
 from plainloop.cli.typing_ahead import Typist
 from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.errors import SessionBusy
+from plainloop.file import File
+from plainloop.reading.attachments import UnusableFile
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import new_id
@@ -23,13 +25,15 @@ _HELP = (
 )
 
 
-def chat(*, session: str | None = None, options: Options = Options()) -> int:
+def chat(*, session: str | None = None, file: FileFlag = None, options: Options = Options()) -> int:
     """Talk with the agent. Piped in, each line is one message.
 
     Args:
         session: Add to this conversation, which need not exist yet.
+        file: A PDF, image or text file to send with the first message. Repeat it for more.
     """
     agent, typed, code = options.load_for(session), sys.stdin.isatty(), 0
+    files = [File(path) for path in file or ()]
     session = new_id() if session is None else session
     typed_ahead: list[str] = []
     for text in filter(None, map(str.strip, _typed(typed_ahead) if typed else _piped())):
@@ -43,24 +47,36 @@ def chat(*, session: str | None = None, options: Options = Options()) -> int:
         else:
             try:
                 if typed:
-                    _steerable_turn(agent, text, session, options, typed_ahead)
+                    _steerable_turn(agent, text, files, session, options, typed_ahead)
                 else:
-                    code = EXIT_CODES[send(agent, text, session, options).status] or code
+                    result = send(agent, text, session, options, files=files)
+                    code = EXIT_CODES[result.status] or code
+                files = []
             except KeyboardInterrupt:
                 code = EXIT_CODES["cancelled"]
+                files = []
             except SessionBusy as error:
                 complain(str(error))
                 code = EXIT_CODES["failed"]
+            except UnusableFile as error:
+                complain(f"{error} The message was not sent, and the next will have no files.")
+                code = EXIT_CODES["failed"]
+                files = []
             if code == EXIT_CODES["cancelled"] and not typed:
                 break
     return 0 if typed else code
 
 
 def _steerable_turn(
-    agent: AnyRunnable, text: str, session: str, options: Options, typed_ahead: list[str]
+    agent: AnyRunnable,
+    text: str,
+    files: list[File],
+    session: str,
+    options: Options,
+    typed_ahead: list[str],
 ) -> None:
     typist = Typist(agent, session, options.user)
-    result = send(agent, text, session, options, beside=typist.beside)
+    result = send(agent, text, session, options, files=files, beside=typist.beside)
     # A line that came too late for that run starts the next one.
     while result.status == "done" and block_on(typist.has_unread()):
         resume = partial(agent._resume, session=session, user=options.user)

@@ -28,6 +28,7 @@ from plainloop.stores.base import is_url, without_password
 
 Flag = Annotated[bool, Parameter(negative="")]  # with no --no- form
 JsonFlag = Annotated[bool, Parameter(negative="", help="Print JSON.")]
+FileFlag = Annotated[list[str] | None, Parameter(negative="")]
 
 _MODEL_FLAGS = "model", "base_url", "protocol", "window"
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from plainloop.cli.environment import task_text
-from plainloop.cli.options import Flag, JsonFlag, Options, Place
+from plainloop.cli.options import FileFlag, Flag, JsonFlag, Options, Place
 from plainloop.cli.terminal import complain, say
 from plainloop.cli.watching import EXIT_CODES, send, watch
 from plainloop.core.text import parse_json
 from plainloop.errors import NotPending, PlainloopError, SessionBusy, UsageError
+from plainloop.file import File
 from plainloop.runtime import cancelling, inbox
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.outside import Typed
@@ -24,6 +25,7 @@ def run(
     *,
     session: str | None = None,
     key: str | None = None,
+    file: FileFlag = None,
     json: JsonFlag = False,
     options: Options = Options(),
 ) -> int:
@@ -33,15 +35,17 @@ def run(
         task: What to do. Anything piped in is added to it.
         session: Add to this conversation, which need not exist yet.
         key: Run only once for this key. A repeat prints the first run's answer.
+        file: A PDF, image or text file to send with the task. Repeat it for more.
     """
     if task and re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", task):
         raise UsageError(f"Unknown option {task}. See plainloop run --help.")
     if key == "":  # an unset shell variable would make all jobs one
         raise UsageError("--key is empty. Give a key, or leave the flag out.")
     agent, text = options.load_for(session), task_text(task)
-    if not text.strip():
+    files = [File(path) for path in file or ()]
+    if not (text.strip() or files):
         raise UsageError('There is no task. Give one, as in: plainloop run "What is 6 * 7?"')
-    result = send(agent, text, session, options, json=json, key=key)
+    result = send(agent, text, session, options, json=json, key=key, files=files)
     if OTHER_INPUT in result.warnings:  # it is not journalled, so no event has shown it
         complain(OTHER_INPUT)
     return EXIT_CODES[result.status]

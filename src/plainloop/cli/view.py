@@ -21,7 +21,7 @@ _COLOURS = {
     **dict.fromkeys(("approved", "answered", "finished"), "green"),
     **dict.fromkeys(("model", "handoff", "wait", "time is up"), "yellow"),
     "user": "bold",
-    **dict.fromkeys(("memory", "cut", "window", "compacted", "summary", "progress"), "dim"),
+    **dict.fromkeys(("memory", "file", "cut", "window", "compacted", "summary", "progress"), "dim"),
     "note": "yellow",
     "warning": "yellow",
 }

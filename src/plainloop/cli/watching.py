@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from plainloop.cli.terminal import answer, as_json, complain, say, set_apart
 from plainloop.cli.view import View
 from plainloop.core.values import Result
 from plainloop.errors import ModelError, NotPending
+from plainloop.file import File
 from plainloop.runnable import AnyRunnable
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.journal import Emit
@@ -29,12 +30,14 @@ def send(
     options: Options,
     *,
     json: bool = False,
+    files: Sequence[File] = (),
     key: str | None = None,
     beside: Callable[[Work], Work] = lambda work: work,
 ) -> Result[Any]:
+    input = [part for part in (text, *files) if part] if files else text
     limits = options.limits(agent._runner.limits)
     work = partial(
-        agent._start, input=text, session=session, key=key, user=options.user, limits=limits
+        agent._start, input=input, session=session, key=key, user=options.user, limits=limits
     )
     return watch(agent, work, options, json=json, beside=beside)
 

@@ -10,9 +10,9 @@
 from collections.abc import Iterable
 from typing import cast
 
-from plainloop.core import clock, given, history, holders, images, nesting, waits, window
+from plainloop.core import clock, files, given, history, holders, images, nesting, waits, window
 from plainloop.core.arguments import read_call, redirect
-from plainloop.core.conversation import Approval, Content, Item, Reply
+from plainloop.core.conversation import Approval, Content, Item, Reply, content_of
 from plainloop.core.prompts import Prompts
 from plainloop.core.records import (
     AnyRecord,
@@ -118,6 +118,10 @@ def _apply(state: State, record: AnyRecord) -> None:
             window.stated(state, record.data["tokens"])
         case "images_refused":
             images.refused(state, record.data)
+        case "file_text":
+            files.text_read(state, record.data)
+        case "pdfs_refused":
+            files.refused(state, record.data)
         case "inner":
             nesting.subcall_made(state.run, record.data)
         case "step":
@@ -168,7 +172,7 @@ def _start(state: State, data: StartData) -> None:
     if data.get("flow"):
         state.run.flow = nesting.FlowSteps()
     elif not data.get("refused"):
-        _tell_model(state, Content(data["text"], data.get("images", []), "user"))
+        _tell_model(state, content_of(data, "user"))
 
 
 def _message(state: State, data: MessageData) -> None:
@@ -226,6 +230,8 @@ def _end(state: State, data: EndData) -> None:
         run.withdraw_approvals(granted_too=data["status"] == "cancelled")
         window.run_ended(state)
         images.run_ended(state)
+        if state.refused_pdfs:
+            files.run_ended(state)
 
 
 # The model is asked.
@@ -245,6 +251,8 @@ def _setup(state: State, changes: SetupData) -> None:
     if is_another_model or _opening(state) != opening_before or "prompts" in changes:
         state.last_break = len(state.history)
         state.size.set_opening(state.setup["system"], state.setup["tools"], state.model.protocol)
+    if state.has_files and "model" in changes:
+        files.reconsider(state)
 
 
 def _opening(state: State) -> str:
@@ -279,6 +287,8 @@ def _reply(state: State, data: ReplyData) -> None:
         return
     window.request_taken(state)
     images.request_taken(state)
+    if state.refused_pdfs:
+        files.request_taken(state)
 
     run.reply = reply
     run.open_in_reply = {call.id: call for call in reply.calls}
@@ -338,10 +348,14 @@ def _tell_model(state: State, content: Content) -> None:
         state.last_break = len(state.history)
     if content.images:
         state.has_images = True
+    if content.files:
+        state.has_files = True
     _add(state, content)
 
 
 def _add(state: State, item: Item) -> None:
+    if state.has_files:
+        files.choose_forms(state, files.in_item(item, len(state.history)))
     state.history.append(item)
     for part, tokens in weigh(item):
         state.size.add(part, tokens)
@@ -405,7 +419,7 @@ def _result(state: State, data: ResultData) -> None:
     call.name = data["name"]
     call.arguments = data.get("arguments", call.arguments)
     call.status = data["status"]
-    call.result = Content(data["text"], data.get("images", []))
+    call.result = content_of(data, "note")
     call.result.structured = data.get("structured", False)
     call.excerpt = data.get("preview")
     call.withheld = data.get("withheld", False)
@@ -416,6 +430,10 @@ def _result(state: State, data: ResultData) -> None:
         state.has_hidden_text = True
     if call.result.images and not call.parent:
         state.has_images = True
+    for file in call.result.files:
+        state.has_files = True
+        if "preview" in file:
+            state.has_hidden_text = True
     nesting.call_ended(state, call)
     if state.holder or call.handoff:
         holders.call_ended(state, call)

@@ -1,6 +1,7 @@
 """What a conversation is made of: messages, replies, and the calls in them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,6 +31,15 @@ class Content:
     images: list[Json] = field(default_factory=list)
     role: Literal["user", "note", "memory"] = "note"
     structured: bool = False  # the text is JSON for a value
+    files: list[Json] = field(default_factory=list)  # PDFs and text files: see files.py
+
+
+def content_of(fields: Mapping[str, Any], role: Literal["user", "note"]) -> Content:
+    """From the `text`, `images` and `files` of a record."""
+    content = Content(fields["text"], fields.get("images", []), role)
+    if "files" in fields:
+        content.files = [dict(file) for file in fields["files"]]  # a record never changes
+    return content
 
 
 @dataclass

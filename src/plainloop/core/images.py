@@ -3,6 +3,7 @@
 The policy is in extensions/images.py. Frozen: it decides what later requests hold.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from plainloop.core.conversation import Content, Reply
@@ -47,5 +48,5 @@ def unless_refused(state: "State", content: Content, index: int) -> Content:
     if content.images:
         for refusal in state.refused_images:
             if refusal.origin == state.model.origin and refusal.start <= index < refusal.stop:
-                return Content(f"{content.text}\n{refusal.note}", role=content.role)
+                return replace(content, text=f"{content.text}\n{refusal.note}", images=[])
     return content

@@ -177,7 +177,7 @@ def message(state: State, said: Content) -> Content:
         return said
     names = _listed(tool["name"] for tool in tools)
     text = state.prompts.step_tools.format(text=said.text, names=names, final=final(tools))
-    return Content(text, said.images)
+    return Content(text, said.images, files=said.files)
 
 
 def results(state: State, index: int, shown: list[Content]) -> Content:
@@ -196,7 +196,9 @@ def results(state: State, index: int, shown: list[Content]) -> Content:
         earlier=_earlier(state, index, [call.name for call in reply.calls]),
         final=final(state.setup["tools"]),
     )
-    return Content("\n".join([*lines, after]), [i for result in shown for i in result.images])
+    images = [image for result in shown for image in result.images]
+    files = [file for result in shown for file in result.files]
+    return Content("\n".join([*lines, after]), images, files=files)
 
 
 def _words(state: State, call: CallState) -> tuple[str, str]:

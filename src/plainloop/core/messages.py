@@ -6,9 +6,10 @@ Frozen from `state_of` down to `public_reply`: stored requests are rebuilt throu
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from plainloop.core import json_steps
+from plainloop.core import files, json_steps
 from plainloop.core.arguments import parse_arguments, read_call
 from plainloop.core.conversation import CallState, Content, Reply
 from plainloop.core.prompts import DEFAULTS
@@ -51,8 +52,9 @@ def _check(message: Any, unanswered: list[str]) -> None:
         raise ValueError(f"must be a dict whose role is one of: {', '.join(_ROLES)}")
     try:
         _content(message)
+        _check_files(message)
     except (TypeError, KeyError):
-        raise ValueError("must have as its content text, or parts of text and images") from None
+        raise ValueError("must have as its content text, or text, image and file parts") from None
     if message["role"] == "tool":
         if message.get("tool_call_id") not in unanswered:
             raise ValueError("must have the tool_call_id of a call just before it")
@@ -65,6 +67,17 @@ def _check(message: Any, unanswered: list[str]) -> None:
     except (TypeError, KeyError, AttributeError, ValueError):
         raise ValueError("needs an id, a name and JSON arguments in each of tool_calls") from None
     unanswered += [call.id for call in calls]
+
+
+def _check_files(message: Json) -> None:
+    parts = message.get("content")
+    for part in parts if isinstance(parts, list) else ():
+        if part["type"] != "file":
+            continue
+        if message["role"] not in ("user", "tool"):
+            raise ValueError("can have a file only if its role is user or tool")
+        if not (isinstance(part["file"], dict) and isinstance(part["file"].get("file_data"), str)):
+            raise ValueError("must give its file as file_data, in base64")
 
 
 def frame(model: Json, tools: list[Json]) -> Json:
@@ -82,6 +95,8 @@ def state_of(frame: Json, messages: list[Json], *, stale: bool = False) -> State
     unanswered: list[tuple[str, CallState]] = []  # each with the id that it was given by
     for message in messages:
         content = _content(message)
+        if content.files:
+            state.has_files = True
         match message["role"]:
             case "system" | "developer" if not state.history:
                 instructions.append(content.text)
@@ -99,7 +114,7 @@ def state_of(frame: Json, messages: list[Json], *, stale: bool = False) -> State
                 call.result = content
             case "user":
                 state.run.input = content.text
-                state.history.append(Content(content.text, content.images, "user"))
+                state.history.append(replace(content, role="user"))
             case _:  # not every provider takes instructions in the middle
                 state.history.append(content)
 
@@ -107,6 +122,8 @@ def state_of(frame: Json, messages: list[Json], *, stale: bool = False) -> State
     state.setup = {"system": system, "tools": frame["tools"], "output": None}
     state.last_break = len(state.history) if stale else 0
     state.size.set_opening(system, frame["tools"], state.model.protocol)
+    if state.has_files:
+        files.choose_forms(state, files.everywhere(state))
     for item in state.history:
         for part, tokens in weigh(item):
             state.size.add(part, tokens)
@@ -119,14 +136,19 @@ def _content(message: Json) -> Content:
         return Content(given or "")
     texts = []
     images = []
+    attached = []
     for part in given:
         if part["type"] == "text":
             texts.append(part["text"])
+        elif part["type"] == "file":
+            if "file" not in part:  # then reading/file_parts.py has read it
+                attached.append(dict(part["read"]))
+                texts.append(f"[file {len(attached)}]")
         elif image := _DATA_URL.fullmatch(part["image_url"]["url"]):
             images.append({"media_type": image[1], "data": image[2]})
         else:
             raise ValueError("must give its image as a data: URL in base64")
-    return Content("\n".join(texts), images)
+    return Content("\n".join(texts), images, files=attached)
 
 
 def _calls(message: Json) -> list[CallState]:

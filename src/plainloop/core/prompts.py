@@ -115,6 +115,7 @@ class Prompts:
     unshowable = "The tool ran, but its result cannot be shown ({detail})."
     image_refused = "(The image is left out, because the provider refused it: {detail})"
     handed_over = "The conversation is now with {name}. As {name}, carry on with the request."
+    file_withheld = "Its text is withheld."
     withheld = "The text of this result is withheld."
     calls_inside = "[Calls made inside: {tally}]"
     delegated = "[It made {count}{tally}]"
@@ -142,6 +143,10 @@ class Prompts:
     acknowledge = "OK."
     error_prefix = "Error: "
     result_images = "The images in the tool results above, in order:"
+    result_files = "The PDFs in the tool results above, in order:"
+    file_attached = "[File {number} is {name}, attached as a PDF.]"
+    file_text = "[File {number} is {name}. Its text:]\n{text}\n[End of file {number}]"
+    file_unread = "[File {number} is {name}, which cannot be shown. {problem}]"
     stub = '[{size:,} characters, stored: read_stored id="{id}"]'
     left_out = "[Earlier turns are left out here to save room. Carry on with the latest request.]"
     readable = "read_stored can search and read them."
@@ -185,7 +190,7 @@ DEFAULTS = Prompts({})
 _WHOLE_MESSAGES = (
     *("empty", "truncated", "invalid", "written_call", "echoed_error", "output", "required"),
     *("repeating", "failing", "wrap_up", "economise", "carry_on", "memories", "summary_request"),
-    *("no_output", "acknowledge", "result_images"),
+    *("no_output", "acknowledge", "result_images", "result_files"),
 )
 
 

@@ -72,6 +72,7 @@ class StartData(ResumeData):
     agent: str | None
     text: str
     images: NotRequired[list[Json]]
+    files: NotRequired[list[Json]]
     require: list[str]
     extensions: NotRequired[list[str]]  # the names of those that it cannot be resumed without
     refused: NotRequired[bool]  # an extension refused the message, so there is no text
@@ -239,6 +240,7 @@ class ResultData(TypedDict):
     status: CallStatus
     text: str
     images: NotRequired[list[Json]]
+    files: NotRequired[list[Json]]
     arguments: NotRequired[Json]  # of a call that never started, and so has no `call` record
     preview: NotRequired[str]  # of a long text, for the model; the code calls it an excerpt
     structured: NotRequired[bool]  # the text is JSON for a value
@@ -289,6 +291,19 @@ class WindowData(TypedDict):
 class ImagesRefusedData(TypedDict):
     start: int  # the position in the history from which images are no longer sent to this model
     note: str  # what the model is told in their place
+
+
+class PdfsRefusedData(TypedDict):
+    start: int  # the position in the history from which this model gets the text of PDFs instead
+
+
+class FileTextData(TypedDict):
+    """What came of reading a PDF that was recorded without its text."""
+
+    sha256: str
+    text: NotRequired[str]
+    preview: NotRequired[str]
+    problem: NotRequired[str]  # why there is no text
 
 
 class ToolData(TypedDict):
@@ -362,6 +377,8 @@ AnyRecord = (
     | Typed[Literal["overflow"], OverflowData]
     | Typed[Literal["window"], WindowData]
     | Typed[Literal["images_refused"], ImagesRefusedData]
+    | Typed[Literal["pdfs_refused"], PdfsRefusedData]
+    | Typed[Literal["file_text"], FileTextData]
     | Typed[Literal["tool"], ToolData]
     | Typed[Literal["inner"], SubcallData]
     | Typed[Literal["step"], StepData]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plainloop.core import images, json_steps
+from plainloop.core import files, images, json_steps
 from plainloop.core.conversation import CallState, Content, Reply
 from plainloop.core.records import CallStatus
 from plainloop.core.state import State
@@ -38,6 +38,7 @@ class Message:
     images: list[Json] = field(default_factory=list)
     calls: list[SentCall] = field(default_factory=list)
     native: Any = None
+    files: list[Json] = field(default_factory=list)  # PDFs that are sent as they are
 
 
 def render(state: State, start: int = 0) -> Iterator[Message]:
@@ -51,7 +52,7 @@ def render(state: State, start: int = 0) -> Iterator[Message]:
             yield _assistant(state, item, index)
         elif isinstance(item, Content):
             follows_reply = index > visible.start and isinstance(state.history[index - 1], Reply)
-            item = images.unless_refused(state, item, index)
+            item = images.unless_refused(state, files.shown(item, state.prompts), index)
             yield from _user(state, item, follows_user=index > 0 and not follows_reply)
         else:
             yield from _results(state, item, index)
@@ -62,7 +63,7 @@ def _left_out(state: State) -> Iterator[Message]:
     messages = []
     for index in state.visible.keep:
         if isinstance(item := state.history[index], Content):
-            messages.append(images.unless_refused(state, item, index))
+            messages.append(images.unless_refused(state, files.shown(item, state.prompts), index))
     messages.append(gap(state.visible, state.prompts, readable=bool(state.setup["tools"])))
     for number, content in enumerate(messages):
         yield from _user(state, content, follows_user=number > 0)
@@ -74,7 +75,7 @@ def _user(state: State, content: Content, *, follows_user: bool) -> Iterator[Mes
     if state.model.protocol == "json":
         content = json_steps.message(state, content)
     content = _acceptable(state, content)
-    yield Message("user", content.text, content.images)
+    yield Message("user", content.text, content.images, files=content.files)
 
 
 def _assistant(state: State, reply: Reply, index: int) -> Message:
@@ -96,6 +97,8 @@ def _results(state: State, calls: list[CallState], index: int) -> Iterator[Messa
     assert isinstance(reply, Reply)
     stubbed = index < state.visible.stubs
     results = [shown(call, state.prompts, stubbed=stubbed) for call in calls]
+    if state.has_files:
+        results = [files.shown(result, state.prompts) for result in results]
     if state.refused_images:
         results = [images.unless_refused(state, result, index) for result in results]
     if state.model.protocol == "json":
@@ -121,7 +124,7 @@ def _for_wire(state: State, reply: Reply) -> list[SentCall]:
 def _acceptable(state: State, content: Content) -> Content:
     """Providers refuse empty text, and some refuse images."""
     if content.images and not state.model.images:
-        return Content(f"{content.text}\n{state.prompts.no_images}")
+        return Content(f"{content.text}\n{state.prompts.no_images}", files=content.files)
     if not content.text.strip():
-        return Content(state.prompts.no_output, content.images)
+        return Content(state.prompts.no_output, content.images, files=content.files)
     return content

@@ -24,6 +24,8 @@ def result_record(
         record["structured"] = content.structured
     if content.images:
         record["images"] = content.images
+    if content.files:
+        record["files"] = content.files
     return record
 
 

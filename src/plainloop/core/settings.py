@@ -48,9 +48,10 @@ class Settings:
     refuses: list[Refused] = field(default_factory=list)
     strict: Strict | None = None
     left_out: list[str] = field(default_factory=list)  # fields that a cloud refuses in the body
+    pdfs: bool = False
 
     def as_record(self) -> Json:
-        rare = "refuses", "strict", "left_out"
+        rare = "refuses", "strict", "left_out", "pdfs"
         return {name: value for name, value in vars(self).items() if value or name not in rare}
 
     @property

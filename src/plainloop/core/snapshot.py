@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import astuple
 
 from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.files import RefusedPdfs
 from plainloop.core.images import RefusedImages
 from plainloop.core.json_steps import REQUEST_SHOWN
 from plainloop.core.nesting import step_values
@@ -20,11 +21,12 @@ from plainloop.core.text import Json, shorten
 from plainloop.core.visible import Size, Visible
 from plainloop.core.window import Windows
 
-VERSION = 2
+VERSION = 3
 
 _AS_THEY_ARE = (
     *("setup", "last_break", "run_count", "seq", "time", "call_count", "step_count"),
     *("has_hidden_text", "has_images", "defined", "flags", "overrides", "steered", "holder"),
+    *("has_files", "file_changes"),
 )
 _LEFT_OUT = Content("")  # holds an item's place, since records name items by their positions
 
@@ -71,6 +73,7 @@ def _conversation(state: State) -> Json:
     return {name: getattr(state, name) for name in _AS_THEY_ARE} | {
         "visible": astuple(visible),
         "refused_images": [list(refused) for refused in state.refused_images],
+        "refused_pdfs": [list(refused) for refused in state.refused_pdfs],
         "kept": [_item(state.history[index]) for index in visible.keep],
         "history": [_item(item) for item in state.history[visible.start :]],
         "provider_ids": list(state.provider_ids),
@@ -91,6 +94,9 @@ def _restored(saved: Json, shared: Shared) -> State:
     state.visible = Visible(start, tuple(keep), summary, stubs)
     state.refused_images = tuple(
         RefusedImages(tuple(origin), *rest) for origin, *rest in saved["refused_images"]
+    )
+    state.refused_pdfs = tuple(
+        RefusedPdfs(tuple(origin), *rest) for origin, *rest in saved["refused_pdfs"]
     )
 
     state.history = [_LEFT_OUT] * start

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from plainloop.core.clock import Clock
 from plainloop.core.conversation import CallState, Item, Reply
+from plainloop.core.files import RefusedPdfs
 from plainloop.core.images import RefusedImages
 from plainloop.core.nesting import FlowSteps
 from plainloop.core.prompts import DEFAULTS, Prompts
@@ -241,6 +242,8 @@ class State:
     history: list[Item] = field(default_factory=list)
     visible: Visible = field(default_factory=Visible)  # the part that compaction has left
     refused_images: tuple[RefusedImages, ...] = ()
+    refused_pdfs: tuple[RefusedPdfs, ...] = ()
+    file_changes: int = 0  # how often a file in the history has come to look different
     last_break: int = 0  # thinking before this item was bound to a different beginning
 
     runs: list[Run] = field(default_factory=list)  # since the snapshot, if it came from one
@@ -259,6 +262,7 @@ class State:
     windows: Windows = field(default_factory=Windows)
     has_hidden_text: bool = False  # some text was cut or left out, and the model may ask for it
     has_images: bool = False
+    has_files: bool = False
 
     defined: dict[str, ToolData] = field(default_factory=dict)  # tools that the model has written
     flags: Json = field(default_factory=dict)  # how the command line last ran it

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from plainloop.core import files
 from plainloop.core.conversation import CallState, Content, Item, Reply
 from plainloop.core.prompts import DEFAULTS, Prompts
 from plainloop.core.text import Json, dumps, estimate_tokens
@@ -33,9 +34,12 @@ class Visible:
 
 def shown(call: CallState, prompts: Prompts, *, stubbed: bool) -> Content:
     """A call's result as the model sees it: whole, as an excerpt, or as a stub."""
-    result = Content(call.excerpt, call.result.images) if call.excerpt else call.result
-    if stubbed and _tokens(result) > _SMALL:
-        return Content(prompts.stub.format(id=call.id, size=len(call.result.text)))
+    result = call.result
+    if call.excerpt:
+        result = Content(call.excerpt, result.images, files=result.files)
+    if stubbed and (result.files or _tokens(result) > _SMALL):
+        size = len(call.result.text) + sum(map(files.size_of, result.files))
+        return Content(prompts.stub.format(id=call.id, size=size))
     return result
 
 
@@ -62,7 +66,8 @@ def weigh(item: Item, *, stubbed: bool = False) -> Iterator[tuple[str, int]]:
 
 
 def _tokens(content: Content) -> int:
-    return estimate_tokens(content.text, len(content.images))
+    tokens = estimate_tokens(content.text, len(content.images))
+    return tokens + files.tokens(content.files) if content.files else tokens
 
 
 @dataclass

@@ -69,7 +69,7 @@ class _Repeated(Tally):
 
     def _add_result(self, data: Json) -> None:
         key = call_key(data["name"], self._started.pop(data["id"], data.get("arguments", {})))
-        result = data["text"], data.get("images")
+        result = data["text"], data.get("images"), data.get("files")
         if self._latest.get(key) != result:
             self._learned = True
         self._latest[key] = result

@@ -36,7 +36,7 @@ def _as_recorded(model: Model, then: Settings) -> Model:
         return model
 
     taken: Json = {"limit_field": then.limit_field, "refuses": then.refuses}
-    for option in ("max_tokens", "images", "window"):
+    for option in ("max_tokens", "images", "pdfs", "window"):
         if getattr(model._options, option) is None:
             taken[option] = getattr(then, option)
     if model._options.strict and then.strict:

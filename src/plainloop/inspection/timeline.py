@@ -54,6 +54,7 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
                 yield inside + ("observation" if status == "ok" else status), data["text"]
             if "preview" in data:
                 yield "cut", f"{len(data['text']):,} characters. The model sees the start and end."
+            yield from _files(data)
         case "message":
             yield "user", data["text"]
         case "handoff" if "call" in data:
@@ -75,6 +76,8 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
         case "excerpts":
             count = counted(len(data["previews"]), "long result")
             yield "cut", f"{count} in the history. The model sees the start and end."
+        case "file_text":
+            yield "file", data.get("problem") or f"A PDF was read as text: {data['text']}"
         case "window":
             yield kind, f"The provider says that it takes {data['tokens']:,} tokens."
         case "compaction":
@@ -92,6 +95,16 @@ def _history(turns: list[Turn]) -> Iterator[tuple[str, str]]:
             yield "history", f"{who}: {turn['text']}"
         for call in turn.get("calls", ()):
             yield "history", f"{call['name']}({call['arguments']}): {call['result']['text']}"
+
+
+def _files(data: Json) -> Iterator[tuple[str, str]]:
+    for file in data.get("files", ()):
+        about = [dumps(file["name"])]
+        if "pages" in file:
+            about.append(f"a PDF of {counted(file['pages'], 'page')}")
+        if "text" in file:
+            about.append(f"{len(file['text']):,} characters: {file['text']}")
+        yield "file", ", ".join(about)
 
 
 def labelled(child: str | None, text: str) -> str:
@@ -154,6 +167,7 @@ class _Walk:
             case "start":
                 yield from _history(data.get("history", []))
                 yield "user", data["text"]
+                yield from _files(data)
                 yield "started", clock(time)
             case "setup":
                 tools = ", ".join(tool["name"] for tool in state.setup["tools"]) or "none"

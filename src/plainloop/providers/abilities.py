@@ -20,6 +20,7 @@ class Abilities:
     thinking_off: str = "disabled"  # Claude's word for it
     thinks_by_budget: bool = False  # a Claude from before adaptive thinking
     images: bool | None = None
+    pdfs: bool = False
     max_tokens: int | None = None  # thinking counts against it
     # When Chat Completions refuses its tools, so that they need the Responses API.
     chat_refuses_tools: Literal["never", "if it thinks", "unless thinking is off"] = "never"
@@ -42,7 +43,7 @@ _ROOM_TO_THINK = 32_768
 # The vendors, the start of the model's name, and what differs.
 _TABLE: list[tuple[tuple[str, ...], str, Json]] = [
     (("anthropic",), "", {"refuses": _CLAUDE_REFUSES}),
-    (_CLAUDE, "claude", {"refuses": _CLAUDE_REFUSES}),
+    (_CLAUDE, "claude", {"refuses": _CLAUDE_REFUSES, "pdfs": True}),
     (_CLAUDE, r"claude-[a-z]+-(4-[5-8]\b|[5-9])", {"strict": _CLAUDE_STRICT}),
     (_CLAUDE, r"claude-(3|\w+-4(?!-[6-8]\b))", {"thinks_by_budget": True}),
     (_CLAUDE, "claude-sonnet-5-5", {"thinking_off": "between_tools"}),
@@ -51,6 +52,7 @@ _TABLE: list[tuple[tuple[str, ...], str, Json]] = [
     (("bedrock",), "claude-fable-5", {"strict": None}),
     # OpenAI
     (_GPT, r"gpt-(4o|4\.1|[5-9])|o[1-9]", {"strict": Strict(answer="always", tools=128)}),
+    (_GPT, r"gpt-(4o|4\.1|[5-9])|o(?![13]-mini)[1-9]", {"pdfs": True}),
     (_GPT, "o[134]", {"efforts": _LOW_TO_HIGH}),
     (_GPT, r"gpt-5($|-(mini|nano|\d))", {"efforts": ("minimal", *_LOW_TO_HIGH)}),
     (_GPT, "gpt-5-pro", {"efforts": ("high",), "thinking_on": "high"}),
@@ -63,7 +65,7 @@ _TABLE: list[tuple[tuple[str, ...], str, Json]] = [
     (("groq", "bedrock", "vertex", "azure"), "gpt-oss", {"efforts": _LOW_TO_HIGH, "images": False}),
     (("groq",), "gpt-oss", {"strict": Strict(answer="without_tools")}),
     # Google
-    (_GEMINI, "gemini", {"strict": Strict(answer="without_tools")}),
+    (_GEMINI, "gemini", {"strict": Strict(answer="without_tools"), "pdfs": True}),
     (_GEMINI, r"gemini-([34]|2\.5)", {"max_tokens": _ROOM_TO_THINK}),
     (_GEMINI, r"gemini-([34]|2\.5-pro)", {"efforts": _LOW_TO_HIGH}),
     (_GEMINI, r"gemini-3(\.[1-6])?-flash", {"efforts": ("minimal", *_LOW_TO_HIGH)}),

@@ -63,7 +63,12 @@ def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json
 
 def _blocks(content: Message | Content) -> list[Json]:
     images = [{"type": "image", "source": {"type": "base64", **image}} for image in content.images]
-    return [{"type": "text", "text": content.text}, *images]
+    return [{"type": "text", "text": content.text}, *images, *map(_document, content.files)]
+
+
+def _document(file: Json) -> Json:
+    source = {"type": "base64", "media_type": file["media_type"], "data": file["data"]}
+    return {"type": "document", "source": source, "title": file["name"] or None}
 
 
 def _assistant(model: Settings, message: Message) -> Iterator[Json]:

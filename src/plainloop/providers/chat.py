@@ -16,6 +16,7 @@ from plainloop.providers.wire import (
     Parser,
     data_url,
     identity,
+    named_pdf,
     new_reply,
     new_usage,
     stated_cost,
@@ -55,23 +56,40 @@ def encode(model: Settings, message: Message, prompts: Prompts) -> Iterator[Json
     if message.role == "assistant":
         yield _assistant(model, message)
     elif message.role == "user":
-        yield _user(message.text, message.images)
+        yield _user(model, message.text, message.images, message.files)
     else:
+        images: list[Json] = []
+        files: list[Json] = []
         for call in message.calls:
             text = (
                 call.result.text if call.status == "ok" else prompts.error_prefix + call.result.text
             )
             yield {"role": "tool", "tool_call_id": call.id, "content": text}
+            images += call.result.images
+            files += call.result.files
         # A tool message holds only text.
-        if images := [image for call in message.calls for image in call.result.images]:
+        if images:
             if model.alternate:
                 yield {"role": "assistant", "content": prompts.acknowledge}
-            yield _user(prompts.result_images, images)
+            yield _user(model, prompts.result_images, images, [])
+        if files:
+            if model.alternate:
+                yield {"role": "assistant", "content": prompts.acknowledge}
+            yield _user(model, prompts.result_files, [], files)
 
 
-def _user(text: str, images: list[Json]) -> Json:
-    parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+def _user(model: Settings, text: str, images: list[Json], files: list[Json]) -> Json:
+    parts = [_by_url(image) for image in images]
+    for file in files:
+        if model.vendor in ("gemini", "vertex-chat"):  # Google refuses a `file` part
+            parts.append(_by_url(file))
+        else:
+            parts.append({"type": "file", "file": named_pdf(file)})
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+
+
+def _by_url(file: Json) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(file)}}
 
 
 def _assistant(model: Settings, message: Message) -> Json:

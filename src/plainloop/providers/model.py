@@ -32,6 +32,7 @@ from plainloop.providers.thinking import Thinking
 from plainloop.providers.transport import exchange
 from plainloop.providers.wire import Listener, new_reply, new_usage
 from plainloop.providers.wire_choice import WireChoice
+from plainloop.reading.file_parts import with_files_read
 from plainloop.runtime.blocking import block_on
 from plainloop.tool import ToolLike, definitions
 
@@ -56,6 +57,7 @@ class Model:
         thinking: Thinking | None = None,
         send_reasoning: bool = True,
         images: bool | None = None,
+        pdfs: bool | None = None,
         price: Mapping[str, float] | None = None,
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
@@ -84,6 +86,7 @@ class Model:
             thinking=thinking,
             send_reasoning=send_reasoning,
             images=images,
+            pdfs=pdfs,
             strict=strict,
             extra=dict(extra or {}),
         )
@@ -132,10 +135,11 @@ class Model:
     async def _ask(self, messages: list[Json], tools: list[Json]) -> ModelReply:
         model = self._serving(bool(tools))
         made_with = frame(model._record, tools)
+        read = [await with_files_read(message, model._record) for message in messages]
         try:
-            return await model._ask_in(state_of(made_with, messages))
+            return await model._ask_in(state_of(made_with, read))
         except StaleThinking:  # an earlier message has been changed, or the tools have
-            return await model._ask_in(state_of(made_with, messages, stale=True))
+            return await model._ask_in(state_of(made_with, read, stale=True))
         except WrongWire:
             return await self._ask(messages, tools)
 

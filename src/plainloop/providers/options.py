@@ -30,6 +30,7 @@ class Options:
     thinking: Thinking | None
     send_reasoning: bool
     images: bool | None
+    pdfs: bool | None
     strict: bool
     extra: Json
 
@@ -58,6 +59,9 @@ def settings_for(
     settings |= _unless_none(
         window=options.window, protocol=options.protocol, images=options.images
     )
+    # A PDF's pages reach a model as pictures.
+    settings["pdfs"] = abilities.pdfs and settings.get("images", True)
+    settings |= _unless_none(pdfs=options.pdfs)
     if window := settings.get("window"):
         settings["max_tokens"] = max(1, min(settings["max_tokens"], window // 4))
     settings |= _unless_none(max_tokens=options.max_tokens)

@@ -108,7 +108,7 @@ class Requests:
 
 def _basis_of(state: State) -> tuple[object, ...]:
     """While this stays the same, each request only extends the last."""
-    return state.setup, state.last_break, state.visible, state.refused_images
+    return state.setup, state.last_break, state.visible, state.refused_images, state.file_changes
 
 
 def _started(state: State) -> float:

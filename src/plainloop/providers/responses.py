@@ -13,6 +13,7 @@ from plainloop.providers.wire import (
     Parser,
     data_url,
     identity,
+    named_pdf,
     new_reply,
     new_usage,
     stated_cost,
@@ -59,6 +60,8 @@ def _content(content: Message | Content, prefix: str = "") -> str | list[Json]:
     parts = [
         {"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in content.images
     ]
+    for file in content.files:
+        parts.append({"type": "input_file", **named_pdf(file)})
     return [{"type": "input_text", "text": text}, *parts] if parts else text
 
 

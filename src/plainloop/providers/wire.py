@@ -148,5 +148,13 @@ def system_messages(system: str) -> list[Json]:
     return [{"role": "system", "content": system}] if system else []
 
 
-def data_url(image: Json) -> str:
-    return f"data:{image['media_type']};base64,{image['data']}"
+def data_url(file: Json) -> str:
+    return f"data:{file['media_type']};base64,{file['data']}"
+
+
+def named_pdf(file: Json) -> Json:
+    """OpenAI goes by the end of the name."""
+    name = file["name"]
+    if not name.endswith(".pdf"):
+        name += ".pdf"
+    return {"filename": name, "file_data": data_url(file)}

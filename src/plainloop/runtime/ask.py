@@ -20,7 +20,7 @@ from plainloop.providers.attempts import until_it_works
 from plainloop.providers.failures import StaleThinking, WrongWire
 from plainloop.providers.model import Model
 from plainloop.providers.request import Requests
-from plainloop.runtime import hooks, tracing
+from plainloop.runtime import attaching, hooks, tracing
 from plainloop.runtime.active import ActiveRun, AgentRun
 from plainloop.runtime.extension import Proceed
 from plainloop.runtime.journal import Journal
@@ -52,6 +52,8 @@ class Request:
 
 async def ask(active: AgentRun, action: Ask) -> None:
     state = active.state
+    if state.has_files and await attaching.read_for_request(active):
+        return  # the request has grown, so it is decided again
     max_tokens = action.max_tokens or state.model.max_tokens
     request = Request(active.model, state, max_tokens, action.last, action.without, active.requests)
     try:

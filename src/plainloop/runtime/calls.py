@@ -18,8 +18,9 @@ from plainloop.core.conversation import CallState, Content, call_key
 from plainloop.core.records import ApprovalData, CallData, CallStatus, Record
 from plainloop.core.results import abandoned, result_record
 from plainloop.core.state import Run, Tally
-from plainloop.core.text import shorten
-from plainloop.runtime import hooks, stragglers, tracing, waiting
+from plainloop.core.text import Json, shorten
+from plainloop.reading.attachments import UnusableFile
+from plainloop.runtime import attaching, hooks, stragglers, tracing, waiting
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.cancelling import raise_if_cancelled
 from plainloop.runtime.checks import Abandon, ReadyCall, Refusal, Settle, judge, log, preview
@@ -313,14 +314,21 @@ def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | No
 
 
 async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
+    if ending.content.files:
+        ending = await _with_files_read(active, call, ending)
     ending = _without_secrets(active, call, ending)
     screened = hooks.Screened(ending.content.text)
     if ending.screened:
         screened = replace(ending.screened, text=screened.text)
     elif active.watchers("on_result"):
         screened = await hooks.on_result(active, call, ending.status, screened.text)
+    files: list[Json] = []
+    if ending.content.files and not screened.withheld:
+        files, screened = await attaching.all_screened(
+            active, call, ending.status, ending.content.files, screened
+        )
     text = shorten(screened.text, ending.max_length) if ending.max_length else screened.text
-    content = Content(text)
+    content = Content(text, files=files)
     if not screened.withheld:
         content.images = ending.content.images
         content.structured = ending.content.structured
@@ -341,6 +349,13 @@ async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
     # But code may act on a result at once, so that one is always stored first.
     if not (call.repeatable and call.by_model):
         await active.journal.writer.commit()
+
+
+async def _with_files_read(active: ActiveRun, call: CallState, ending: _Ending) -> _Ending:
+    try:
+        return replace(ending, content=await attaching.of_result(active, call, ending.content))
+    except UnusableFile as error:
+        return _Ending("error", Content(active.state.prompts.unshowable.format(detail=error)))
 
 
 def _without_secrets(active: ActiveRun, call: CallState, ending: _Ending) -> _Ending:

@@ -23,7 +23,7 @@ from plainloop.runtime.runner import family
 from plainloop.runtime.setup import set_up
 from plainloop.runtime.toolbox import Toolbox
 from plainloop.tool import Tool, ToolLike, definition
-from plainloop.typed.content import TooLarge, is_image, to_content
+from plainloop.typed.content import TooLarge, is_media, to_content
 from plainloop.typed.context import Context
 from plainloop.typed.output import Output
 
@@ -79,6 +79,13 @@ class AgentConfig:
     def _prepares_its_own(self) -> bool:
         return any(extension in self.extensions for extension in self.chain.having["prepare"])
 
+    @property
+    def known_model(self) -> Model | None:
+        """The one that a run begins with, unless only the run can tell."""
+        if isinstance(self.model, Model) and not self._prepares_its_own:
+            return self.model
+        return None
+
     async def connect(self) -> None:
         await self.toolbox.connect()
 
@@ -90,8 +97,8 @@ class AgentConfig:
 
     def message(self, input: Any, require: Iterable[str]) -> Json:
         parts = input if isinstance(input, list) else [input]
-        if not all(isinstance(p, str) or (isinstance(p, bytes) and is_image(p)) for p in parts):
-            raise UsageError("The input must be text, an image's bytes, or a list of those.")
+        if not all(isinstance(part, str) or is_media(part) for part in parts):
+            raise UsageError("The input must be text, a File, an image's bytes, or a list of them.")
         try:
             whole = to_content(*parts)
         except TooLarge as error:
@@ -99,7 +106,10 @@ class AgentConfig:
         if not whole.text.strip():
             raise UsageError("The input is empty. Say what the agent should do.")
         names = [require] if isinstance(require, str) else list(require)
-        return {"text": whole.text, "images": whole.images, "require": names}
+        fields = {"text": whole.text, "images": whole.images, "require": names}
+        if whole.files:
+            fields["files"] = whole.files
+        return fields
 
     async def holding(self, state: State, context: Context) -> "AgentConfig":
         holder = state.holder and await handoffs.find(self, state.holder["to"], context)

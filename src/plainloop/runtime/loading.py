@@ -4,12 +4,9 @@
 - One run's Result comes from that run's own records.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
-
-from pydantic_core import to_json
 
 from plainloop.core import snapshot
 from plainloop.core.apply import fold
@@ -19,6 +16,7 @@ from plainloop.core.state import Run, State
 from plainloop.errors import StoreError
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.threads import on_thread
+from plainloop.stores import contents
 from plainloop.stores.base import Damaged
 from plainloop.stores.store import Store
 
@@ -38,7 +36,7 @@ async def load(store: Store, user: str | None, session: str) -> State:
 
 async def _from_snapshot(store: Store, user: str | None, session: str) -> State | None:
     """A snapshot has no Run, so it is of no use where the run before it can still go on."""
-    state = _restored(await store.snapshot(user or "", session))
+    state = await _restored(store, await store.snapshot(user or "", session))
     if not state:
         return None
     if records := await store.read(user or "", session, after=state.seq):
@@ -51,11 +49,11 @@ async def _from_snapshot(store: Store, user: str | None, session: str) -> State 
     return state
 
 
-def _restored(text: str | None) -> State | None:
+async def _restored(store: Store, text: str | None) -> State | None:
     if text is None:
         return None
     try:
-        state = snapshot.restore(json.loads(text))
+        state = snapshot.restore(await contents.read_snapshot(store.db, text))
     except Exception:  # it is only a cache, so one that is damaged does no harm
         return None
     if state:
@@ -120,5 +118,7 @@ async def keep_snapshot(journal: Journal) -> None:
     if is_due and snapshot.can_be_taken(state):
         await journal.writer.commit()
         with suppress(StoreError):  # the next read takes longer, and that is all
-            await journal.store.keep_snapshot(journal.lease, to_json(snapshot.take(state)).decode())
+            store, lease = journal.store, journal.lease
+            text = await contents.snapshot_text(store.db, lease, snapshot.take(state))
+            await store.keep_snapshot(lease, text)
             state.snapshot_seq = state.seq

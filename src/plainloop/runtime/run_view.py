@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MAX_FACT = 10_000  # characters of JSON, with its name
 
-Source = Literal["user", "model", "tool", "preview", "flow", "memory", "history"]
+Source = Literal["user", "model", "tool", "preview", "flow", "memory", "history", "file"]
 
 
 class RunView:

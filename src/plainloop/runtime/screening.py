@@ -7,7 +7,7 @@ of the run, and whatever they record there follows the real `start`.
 from plainloop.core.decide import Finish, stopped_for_good
 from plainloop.core.state import Shared, State
 from plainloop.core.text import Json
-from plainloop.runtime import hooks
+from plainloop.runtime import attaching, hooks
 from plainloop.runtime.active import ActiveRun, Caller
 from plainloop.runtime.history import screened_turns
 from plainloop.runtime.journal import Journal, Rehearsal
@@ -33,7 +33,12 @@ def screens(runner: Runner, caller: Caller, message: Json) -> bool:
 async def screened(
     runner: Runner, message: Json, source: Source, caller: Caller, context: Context, shared: Shared
 ) -> Json:
-    """The message as it may be stored. It is plain JSON, so it can wait in a queue."""
+    """The message as it may be stored. It is plain JSON, so it can wait in a queue.
+
+    Raises UsageError for a file that cannot be used.
+    """
+    if "files" in message and _THEN not in message:
+        message = await attaching.of_message(message, getattr(runner, "known_model", None))
     if _THEN in message or not message["text"] or not screens(runner, caller, message):
         return message
     rehearsal = Rehearsal(State(shared=Shared(facts=shared.facts)), context)
@@ -49,9 +54,14 @@ async def screened(
         if "history" in message:
             passed["history"] = await screened_turns(active, message["history"])
         passed["text"] = await hooks.on_message(active, message["text"], source)
+        if "files" in message:
+            passed["files"] = [
+                await attaching.screened_in_message(active, file) for file in message["files"]
+            ]
     except hooks.Refused as refused:
         passed = {**message, "text": "", "images": [], "earlier": [], "refused": True}
         passed.pop("history", None)
+        passed.pop("files", None)
         rehearsal.stop(refused.detail, refused.source, failed=refused.failed)
     then = [[record.type, record.data] for record in rehearsal.state.run.records[1:]]
     return {**passed, _THEN: then}

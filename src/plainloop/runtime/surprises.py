@@ -14,7 +14,7 @@ OTHER_INPUT = (
 
 def checksum(message: Json) -> str:
     """Of the input as it was given. It is too short to give away what a hook then takes out."""
-    given = json.dumps([message["text"], message.get("images", [])])
+    given = json.dumps([message["text"], message.get("images", []), *message.get("files", [])])
     return hashlib.sha256(given.encode()).hexdigest()[:4]
 
 

@@ -4,7 +4,6 @@ In a record's row such a field holds a stand-in, and `$contents` has its hash. A
 with the last session that uses it.
 """
 
-import hashlib
 import json
 
 from pydantic_core import to_json
@@ -12,7 +11,9 @@ from pydantic_core import to_json
 from plainloop.core.records import Record
 from plainloop.core.text import Json
 from plainloop.errors import StoreError
+from plainloop.stores import file_contents
 from plainloop.stores.base import Database, Lease, Query, among
+from plainloop.stores.file_contents import FILES, SIGN, content_of
 
 APART = "$contents"
 _LARGE = 8192  # bytes of JSON in one field
@@ -28,9 +29,12 @@ def rows_of(records: list[Record]) -> tuple[list[Row], dict[str, str]]:
     rows = []
     contents: dict[str, str] = {}
     for seq, kind, time, data in records:
-        if APART in data:
-            raise StoreError(f"A record cannot have a field named {APART}.")
+        if APART in data or FILES in data:
+            raise StoreError(f"A record cannot have a field named {APART} or {FILES}.")
         text = to_json(data)
+        if SIGN in text:
+            data = file_contents.set_apart(data, contents)
+            text = to_json(data)
         smallest = _SHARED if kind == "setup" else _LARGE
         if len(text) > smallest:
             text = to_json(_set_apart(data, smallest, contents))
@@ -41,12 +45,11 @@ def rows_of(records: list[Record]) -> tuple[list[Row], dict[str, str]]:
 def _set_apart(data: Json, smallest: int, contents: dict[str, str]) -> Json:
     kept = dict(data)
     for name, value in data.items():
-        if name == "key":  # which the lookups read in SQL
+        if name in ("key", FILES):  # the lookups read the key in SQL
             continue
         text = to_json(value)
         if len(text) > smallest:
-            digest = hashlib.sha256(text).hexdigest()[:32]
-            contents[digest] = text.decode()
+            digest = content_of(text, contents)
             kept[name] = value[:_STAND_IN] if isinstance(value, str) else None
             kept.setdefault(APART, {})[name] = digest
     return kept
@@ -82,12 +85,43 @@ async def release(db: Database, sql: Query, session: int) -> None:
 async def put_back(db: Database, records: list[Record]) -> None:
     """Raises KeyError or ValueError if one is missing or damaged."""
     waiting = [record.data for record in records if APART in record.data]
-    digests = list({digest for data in waiting for digest in data[APART].values()})
+    found = await _read(db, {digest for data in waiting for digest in data[APART].values()})
+    for data in waiting:
+        for name, digest in data.pop(APART).items():
+            data[name] = json.loads(found[digest])
+    if waiting := [record.data for record in records if FILES in record.data]:
+        await put_files_back(db, waiting)
+
+
+async def put_files_back(db: Database, waiting: list[Json]) -> None:
+    found = await _read(db, {place[0] for data in waiting for place in data[FILES]})
+    values = {digest: json.loads(text) for digest, text in found.items()}
+    for data in waiting:
+        file_contents.put_back(data, values)
+
+
+async def snapshot_text(db: Database, lease: Lease, snapshot: Json) -> str:
+    """It shares its files with the records."""
+    text = to_json(snapshot)
+    if SIGN in text:
+        contents: dict[str, str] = {}
+        text = to_json(file_contents.set_apart(snapshot, contents))
+        await keep(db, lease, contents)
+    return text.decode()
+
+
+async def read_snapshot(db: Database, text: str) -> Json:
+    snapshot: Json = json.loads(text)
+    if FILES in snapshot:
+        await put_files_back(db, [snapshot])
+    return snapshot
+
+
+async def _read(db: Database, wanted: set[str]) -> dict[str, str]:
+    digests = list(wanted)
     found = {}
     for start in range(0, len(digests), _AT_ONCE):
         some = digests[start : start + _AT_ONCE]
         query = f"SELECT hash, data FROM contents WHERE hash {among(some)}"
         found.update(dict(await db.select(query, *some)))
-    for data in waiting:
-        for name, digest in data.pop(APART).items():
-            data[name] = json.loads(found[digest])
+    return found

@@ -160,7 +160,7 @@ class Store(ABC):
         records = [_record(session, *row) for row in rows]
         try:
             await contents.put_back(self.db, records)
-        except (LookupError, ValueError, AttributeError):
+        except (LookupError, ValueError, AttributeError, TypeError):
             if not await self.db.select(query, *values):  # it has just been deleted
                 return []
             raise Damaged(session, "a text that it refers to cannot be read") from None

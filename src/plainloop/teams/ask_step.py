@@ -19,7 +19,9 @@ from plainloop.extensions.models import Fallback, first_that_is_up
 from plainloop.extensions.room import limits, shares
 from plainloop.providers.failures import StaleThinking
 from plainloop.providers.model import Model
-from plainloop.runtime import hooks
+from plainloop.reading.attachments import UnusableFile
+from plainloop.reading.file_parts import has_files, with_files_read
+from plainloop.runtime import attaching, hooks
 from plainloop.runtime.active import ActiveRun, Caller
 from plainloop.runtime.ask import OUT_OF_TIME, STALE_THINKING, Request, send
 from plainloop.runtime.extension import Chain, Extension, Proceed
@@ -102,6 +104,8 @@ class AskRunner:
             made_of = await self._store_parts(active, model)
         except hooks.Refused as refused:
             return Finish("failed", "extension", refused.detail) if refused.failed else None
+        except UnusableFile as error:
+            return Finish("failed", "file", str(error))
         state = given.state_of(active.state.shared.given, made_of)
 
         budgeted = copy.copy(state)
@@ -125,10 +129,14 @@ class AskRunner:
         stored = active.state.shared.given
         frame = messages.frame(model._record, self.definitions)
         hooked = [owner.chain.name_of(one) for one, owner in active.watchers("on_message")]
-        key, parts = given.new_parts(stored, self.messages, hooked)
+        shaped_by = list(hooked)
+        if any(map(has_files, self.messages)):  # a PDF is stored with its text, or without
+            shaped_by.append(f"pdfs {model._settings.pdfs} in {model._record['window']}")
+        key, parts = given.new_parts(stored, self.messages, shaped_by)
         for digest, part in parts.items():
-            if hooked and "role" in part:
-                parts[digest] = await _screened(active, part)
+            if "role" in part:
+                read = await with_files_read(part, model._record)
+                parts[digest] = await _screened(active, read) if hooked else read
         if given.digest(frame) not in stored:
             parts[given.digest(frame)] = frame
         if parts:
@@ -144,14 +152,16 @@ async def _screened(active: ActiveRun, message: Json) -> Json:
     async def screen(text: str) -> str:
         return await hooks.on_message(active, text, "history") if text else text
 
+    async def screen_part(part: Json) -> Json:
+        if part["type"] == "file":
+            return {**part, "read": await attaching.screened_in_message(active, part["read"])}
+        return {**part, "text": await screen(part["text"])} if "text" in part else part
+
     content = message.get("content")
     if isinstance(content, str):
         content = await screen(content)
     elif content:
-        content = [
-            {**part, "text": await screen(part["text"])} if "text" in part else part
-            for part in content
-        ]
+        content = [await screen_part(part) for part in content]
     passed = {**message, "content": content}
     is_changed = content != message.get("content")
     native = message.get("native")

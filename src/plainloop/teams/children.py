@@ -132,16 +132,16 @@ async def _start(
     try:
         message = opening(runner, journal.name) | runner.message(input, require)
         runner = await runner.for_run(journal.state, context, message["require"])
+        message = await screened(
+            runner,
+            message,
+            "flow" if here.call.step else "model",
+            here.active.as_caller(),
+            context,
+            journal.state.shared,
+        )
     except UsageError as error:
         raise Failure(str(error)) from None
-    message = await screened(
-        runner,
-        message,
-        "flow" if here.call.step else "model",
-        here.active.as_caller(),
-        context,
-        journal.state.shared,
-    )
     for kind, data in replacing(journal.state):
         await journal.append(kind, data)
     place = {"limits": vars(runner.limits), "own": False, "call": here.call.id}

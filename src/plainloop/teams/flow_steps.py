@@ -21,7 +21,7 @@ from plainloop.runtime.screening import screens_messages
 from plainloop.teams.ask_step import AskRunner
 from plainloop.teams.children import Delegate, delegate
 from plainloop.tool import ReadyTool, Tool, ToolLike, definitions
-from plainloop.typed.content import is_image, to_content
+from plainloop.typed.content import is_media, to_content
 from plainloop.typed.losses import Loss, check_kept, has_fields
 from plainloop.typed.parameters import Parameters, is_context, underlying
 from plainloop.typed.signatures import signature_of
@@ -75,10 +75,10 @@ def of_runner(
         raise UsageError(f"Step {name!r} cannot show its agent a {type(value).__name__}.{hint}")
 
     parts = input if isinstance(input, list) else [input]
-    has_image = any(isinstance(part, bytes) and is_image(part) for part in parts)
-    if not (runner.is_flow or isinstance(input, str) or has_image):
+    has_media = any(map(is_media, parts))
+    if not (runner.is_flow or isinstance(input, str) or has_media):
         input = dumps(sketch(input, name=refuse))  # so one stage's output can be the next's task
-    arguments = {"input": to_content(*parts).text if has_image else sketch(input)}
+    arguments = {"input": to_content(*parts).text if has_media else sketch(input)}
 
     async def work() -> str:
         return await delegate(runner, input, require, conversation)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TextIO
 
 from plainloop.errors import UsageError
+from plainloop.reading.encodings import BOM, encoding_of
 from plainloop.runtime.invoke import Failure
 from plainloop.stores.sqlite_file import is_store_file, store_paths
-from plainloop.tools.text_encoding import BOM, encoding_of
 
 _TEMPLATES = ".example", ".sample", ".template"
 

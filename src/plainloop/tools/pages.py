@@ -6,6 +6,8 @@ import socket
 from typing import Any
 
 from plainloop.core.text import shorten
+from plainloop.file import File
+from plainloop.reading.attachments import MAX_BYTES, is_pdf
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.threads import on_thread
 from plainloop.tools.addresses import Network, is_allowed
@@ -16,7 +18,7 @@ _MAX_HEADER = 2**16  # bytes: a site's security policy is often over aiohttp's o
 _HEADERS = {"User-Agent": "plainloop", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
 
 
-async def fetch(url: str, allowed: list[Network]) -> str | bytes:
+async def fetch(url: str, allowed: list[Network]) -> str | bytes | File:
     import aiohttp
 
     from plainloop.tools.markup import decoded, to_markdown
@@ -43,10 +45,9 @@ async def fetch(url: str, allowed: list[Network]) -> str | bytes:
         ):
             if response.status >= 400:
                 raise Failure(f"The server answered {response.status} {response.reason}.")
-            try:
-                body = await response.content.readexactly(MAX_PAGE + 1)
-            except asyncio.IncompleteReadError as ended:
-                body = ended.partial
+            body = await _read(response.content, MAX_PAGE + 1)
+            if is_pdf(body):  # of which a part is no use
+                body += await _read(response.content, MAX_BYTES + 1 - len(body))
     except aiohttp.TooManyRedirects:
         raise Failure("The page redirects too many times.") from None
     except aiohttp.ClientError as error:
@@ -56,6 +57,9 @@ async def fetch(url: str, allowed: list[Network]) -> str | bytes:
             f"Cannot fetch it: {type(error).__name__}: {shorten(str(error), 300)}"
         ) from None
 
+    if is_pdf(body):
+        file: File = await on_thread(lambda: File(body, response.url.name))
+        return file
     kind, charset, cut = response.content_type, response.charset, len(body) > MAX_PAGE
     if is_image(body) and not cut:
         return body
@@ -66,3 +70,10 @@ async def fetch(url: str, allowed: list[Network]) -> str | bytes:
     else:
         raise Failure(f"That is not a page or text, but {kind}.")
     return str(text) + f"\n\n[Only the first {MAX_PAGE:,} bytes were read.]" * cut
+
+
+async def _read(stream: Any, at_most: int) -> bytes:
+    try:
+        return bytes(await stream.readexactly(at_most))
+    except asyncio.IncompleteReadError as ended:
+        return ended.partial

@@ -11,6 +11,7 @@ from plainloop.connections import pool
 from plainloop.core.text import dumps, shorten
 from plainloop.core.values import check_positive
 from plainloop.errors import UsageError, needs_extra
+from plainloop.file import File
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.threads import on_thread
 from plainloop.runtime.toolbox import Toolkit
@@ -66,7 +67,7 @@ class Web(Toolkit):
         found = await found if inspect.isawaitable(found) else found
         return [_trimmed(result) for result in islice(found, RESULTS)] or "No results."
 
-    async def _fetch_url(self, url: str) -> str | bytes:
+    async def _fetch_url(self, url: str) -> str | bytes | File:
         """Read a web page, as Markdown.
 
         Args:

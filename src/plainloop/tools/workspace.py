@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from plainloop.core.text import head
+from plainloop.file import File
+from plainloop.reading.attachments import is_pdf
+from plainloop.reading.encodings import BOM
 from plainloop.runtime.invoke import Failure
 from plainloop.runtime.scope import current
 from plainloop.runtime.toolbox import Toolkit
@@ -18,7 +21,7 @@ from plainloop.tool import Tool, built_in
 from plainloop.tools.diffs import LINE_END, diff
 from plainloop.tools.folder import Folder
 from plainloop.tools.name_pattern import NamePattern
-from plainloop.tools.text_encoding import BOM, encoded
+from plainloop.tools.text_encoding import encoded
 from plainloop.tools.walk import Walk
 from plainloop.typed.content import MAX_TEXT
 
@@ -77,7 +80,7 @@ class Workspace(Toolkit):
 
         return built_in(function, f"write in {self._folder.root}", preview, approval=approval)
 
-    def _read_file(self, path: str, line: int = 1, column: int = 0) -> str:
+    def _read_file(self, path: str, line: int = 1, column: int = 0) -> str | File:
         """Read a text file, such as one that the user names. A long one comes in pages.
 
         Args:
@@ -87,6 +90,8 @@ class Workspace(Toolkit):
         """
         room = min(run.result_limit, MAX_TEXT // 5) if (run := current.get(None)) else _PAGE
         line, column, found = max(1, line), max(0, column), self._folder.find(path)
+        if _is_a_pdf(found):
+            return File(found)
         with self._folder.open(found) as file:
             start, number = "", 0
             for number, at, piece in _pieces(file):
@@ -225,6 +230,13 @@ class Workspace(Toolkit):
             if len(text := file.read(MAX_TEXT + 1)) > MAX_TEXT:
                 raise Failure(f"A file of over {MAX_TEXT:,} characters cannot be changed.")
         return text, file.encoding
+
+
+def _is_a_pdf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_pdf(file.read(1024))
 
 
 def _as_it_looks(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Any Python value as the text and images that a model is shown."""
+"""Any Python value as the text, images and files that a model is shown."""
 
 import base64
 import dataclasses
@@ -14,6 +14,7 @@ from plainloop.typed import tables
 
 MAX_TEXT = 10_000_000  # characters
 MAX_IMAGE = 20 * 2**20  # bytes
+MAX_FILES = 64 * 2**20  # characters that the files of one value take together, in base64 or as text
 
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
@@ -25,8 +26,19 @@ class TooLarge(ValueError):
     pass
 
 
+class Attached:
+    """All that is needed here of a File."""
+
+    _part: bytes | Json  # an image, or an entry of a record's `files`
+
+
 def is_image(data: bytes) -> bool:
     return bool(_IMAGE.match(data))
+
+
+def is_media(value: object) -> bool:
+    """Whether it is a File, or an image's bytes."""
+    return isinstance(value, Attached) or (isinstance(value, bytes) and is_image(value))
 
 
 def jsonable(value: Any) -> Any:
@@ -37,7 +49,7 @@ def jsonable(value: Any) -> Any:
 
 
 def to_content(*values: Any) -> Content:
-    """The values, each on a line of its own. An image leaves a numbered mark in its place."""
+    """The values, each on a line of its own. An image or a file leaves a numbered mark."""
     if len(values) == 1 and isinstance(values[0], Content):
         return values[0]
     if len(values) == 1 and type(values[0]) is str and len(values[0]) <= MAX_TEXT:
@@ -45,7 +57,7 @@ def to_content(*values: Any) -> Content:
     found = _Found(structured=len(values) == 1)
     text = "\n".join(_text(value, found) for value in values if value is not None)
     _Found().count(len(text))
-    return Content(text, found.images, structured=found.structured)
+    return Content(text, found.images, structured=found.structured, files=found.files)
 
 
 @dataclasses.dataclass
@@ -53,6 +65,7 @@ class _Found:
     """Counting on the way refuses a huge value before it is copied, and ends an endless one."""
 
     images: list[Json] = dataclasses.field(default_factory=list)
+    files: list[Json] = dataclasses.field(default_factory=list)
     characters: int = 0
     structured: bool = False
 
@@ -63,11 +76,11 @@ class _Found:
 
 
 def _text(value: Any, found: _Found) -> str:
-    count = len(found.images)
+    images, files = len(found.images), len(found.files)
     try:
         plain = _plain(value, found)
     except RecursionError:  # it contains itself
-        del found.images[count:]
+        del found.images[images:], found.files[files:]
         plain = repr(value)
     found.structured &= not isinstance(plain, str)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
@@ -87,6 +100,8 @@ def _plain(value: Any, found: _Found) -> Any:
         value = sorted(value, key=repr)  # the same result must always read the same
     if isinstance(value, list | tuple | deque | Iterator):
         return [_plain(item, found) for item in value]
+    if isinstance(value, Attached):
+        return _file(value._part, found)
     if hasattr(type(value), "model_dump"):
         return _plain(value.model_dump(), found)
     if dataclasses.is_dataclass(type(value)):
@@ -100,6 +115,16 @@ def _plain(value: Any, found: _Found) -> Any:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=str)
+
+
+def _file(part: bytes | Json, found: _Found) -> str:
+    if isinstance(part, bytes):
+        return _bytes(part, found)
+    found.count(IMAGE_TOKENS)
+    found.files.append(part)
+    if sum(len(file.get("data") or file["text"]) for file in found.files) > MAX_FILES:
+        raise TooLarge(f"its files are over the limit of {MAX_FILES >> 20} MB in all")
+    return f"[file {len(found.files)}]"
 
 
 def _bytes(data: bytes, found: _Found) -> str:

@@ -64,6 +64,8 @@ AnyEvent = (
     | EventOf[Literal["overflow"], records.OverflowData]
     | EventOf[Literal["window"], records.WindowData]
     | EventOf[Literal["images_refused"], records.ImagesRefusedData]
+    | EventOf[Literal["pdfs_refused"], records.PdfsRefusedData]
+    | EventOf[Literal["file_text"], records.FileTextData]
     | EventOf[Literal["tool"], records.ToolData]
     | EventOf[Literal["inner"], records.SubcallData]
     | EventOf[Literal["step"], records.StepData]

@@ -37,8 +37,8 @@ async def watched(active: ActiveRun, request: Request, proceed: Proceed) -> Repl
 
 def _truncation(state: State, sent: int, count: int) -> str | None:
     """Some servers drop what does not fit their window, and answer as if nothing happened."""
-    # What an image costs varies too much for the estimate to be evidence.
-    if state.has_images:
+    # What an image or a PDF costs varies too much for the estimate to be evidence.
+    if state.has_images or (state.has_files and state.model.pdfs):
         return None
     is_ollama = state.model.vendor == "ollama"
     lost_half = sent - count >= 1000 and count <= sent * 0.5

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from plainloop.core.conversation import Content, Reply
+from plainloop.core.files import whole_text
 from plainloop.core.state import State
 from plainloop.core.text import clip, dumps, estimate_tokens
 from plainloop.extensions.room.long_results import message_id
@@ -29,14 +30,14 @@ def _entries(state: State, start: int) -> Iterator[tuple[str, str]]:
         item = state.history[index]
         if isinstance(item, Content):
             if item.role == "user":
-                yield f"{message_id(index)} user", item.text
+                yield f"{message_id(index)} user", whole_text(item)
         elif isinstance(item, Reply):
             if item.text.strip():
                 yield f"{message_id(index)} assistant", item.text
         else:
             for call in item:
                 asked = call.name + clip(dumps(call.arguments), _MIN_ENTRY)
-                yield f"{call.id} {asked} {call.status}", call.result.text
+                yield f"{call.id} {asked} {call.status}", whole_text(call.result)
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.files import stored_id, whole_text
 from plainloop.core.prompts import READER, Prompts
 from plainloop.core.text import dumps, estimate_tokens, head, shorten, tail
+from plainloop.runtime.attaching import read_left_out
 from plainloop.runtime.loading import recall
 from plainloop.runtime.scope import scope
 from plainloop.runtime.threads import on_thread
@@ -44,6 +46,8 @@ async def _read_stored(id: str = "", offset: int = 0, search: str = "") -> str:
     """
     here = scope()
     await recall(here.journal)
+    if here.active.state.has_files:
+        await read_left_out(here.active)
     history = here.active.state.history
     wanted = id.strip(), max(0, offset), search.strip()
     found: str = await on_thread(lambda: _read(history, *wanted, here.result_limit))
@@ -76,13 +80,16 @@ def _texts(history: list[Item], *, pages: bool) -> Iterator[tuple[str, str, str]
     """Each text's id, where it came from, and the text. `pages` are the reader's own copies."""
     for index, item in enumerate(history):
         if isinstance(item, Content):
-            yield message_id(index), item.role, item.text
+            yield message_id(index), item.role, whole_text(item)
         elif isinstance(item, Reply):
             yield message_id(index), "assistant", item.text
         else:
             for call in item:
                 if pages or call.name != READER:
-                    yield call.id, call.name + dumps(call.arguments), call.result.text
+                    yield call.id, call.name + dumps(call.arguments), whole_text(call.result)
+                if pages:  # a search of everything has these already
+                    for number, file in enumerate(call.result.files, 1):
+                        yield stored_id(call, number), file["name"], file.get("text", "")
 
 
 def _matches(texts: list[tuple[str, str, str]], search: str, offset: int, room: int) -> str:

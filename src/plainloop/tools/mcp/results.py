@@ -8,6 +8,9 @@ from typing import Any
 from mcp.types import CallToolResult
 
 from plainloop.core.conversation import Content
+from plainloop.errors import UsageError
+from plainloop.file import File
+from plainloop.reading.attachments import is_pdf
 from plainloop.typed.content import is_image, to_content
 
 
@@ -40,18 +43,26 @@ def _parts(block: Any) -> list[Any]:
             return [_binary(block.data, block.mime_type)]
         case "resource":
             inner = block.resource
-            body = inner.text if hasattr(inner, "text") else _binary(inner.blob, inner.mime_type)
+            if hasattr(inner, "text"):
+                body = inner.text
+            else:
+                body = _binary(inner.blob, inner.mime_type, str(inner.uri).rpartition("/")[2])
             return [f"[Resource {inner.uri}]", body]
     return [block.model_dump(mode="json", by_alias=True, exclude_none=True)]
 
 
-def _binary(encoded: str, kind: str | None) -> bytes | str:
+def _binary(encoded: str, kind: str | None, name: str = "") -> bytes | str | File:
     try:
         data = base64.b64decode(encoded)
     except ValueError:
         return f"[Damaged data of type {kind}, which cannot be shown]"
     if is_image(data):
         return data
+    if is_pdf(data):
+        try:
+            return File(data, name)
+        except UsageError as error:
+            return f"[{error}]"
     if kind and kind.startswith("text/"):
         return data.decode(errors="replace")
     return f"[{len(data):,} bytes of {kind or 'binary data'}, which cannot be shown]"
