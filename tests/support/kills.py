@@ -41,6 +41,12 @@ def cut_before(commit):
         yield
 
 
+def finding_tests():
+    """Around a process's start, since the fork server does not inherit `sys.path`."""
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    return patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths)))
+
+
 def _in_folder(folder, work, *arguments):
     os.chdir(folder)
     work(*arguments)
@@ -53,8 +59,7 @@ def run_and_kill(work, chance, *arguments, within=0.025):
     processes.set_forkserver_preload(PRELOADED)
     ready, started = processes.Pipe(duplex=False)
     process = processes.Process(target=_in_folder, args=(os.getcwd(), work, started, *arguments))
-    # The fork server does not inherit `sys.path`.
-    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+    with finding_tests():
         process.start()
     with ready, started:
         assert ready.poll(60)
