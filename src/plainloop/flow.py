@@ -67,7 +67,8 @@ class Steps:
             if isinstance(target, Runnable):
                 if len(args) > 1 or kwargs.keys() - {"input", "require", "conversation"}:
                     raise UsageError(f"Step {name!r} takes one input, require and conversation.")
-                return _of_runnable(name, target._runner, *args, **kwargs)
+                attached = self._pass.steps.attached
+                return _of_runnable(name, target._runner, *args, attached=attached, **kwargs)
             if inspect.iscoroutine(target):
                 target.close()
             if not callable(target):

@@ -170,7 +170,8 @@ def _start(state: State, data: StartData) -> None:
     state.flags = data.get("flags", {})
     state.steered = data.get("steer", state.steered)
     if data.get("flow"):
-        state.run.flow = nesting.FlowSteps()
+        is_plain = not (data.get("images") or data.get("files"))
+        state.run.flow = nesting.FlowSteps(None if is_plain else content_of(data, "user"))
     elif not data.get("refused"):
         _tell_model(state, content_of(data, "user"))
 

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from plainloop.core.conversation import CallState
+from plainloop.core.conversation import CallState, Content
 from plainloop.core.records import ForkData, StepData, SubcallData
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class FlowSteps:
+    attached: Content | None = None  # its input, if that has images or files
     named: dict[str, CallState] = field(default_factory=dict)
     open: dict[str, CallState] = field(default_factory=dict)  # by id
     ended: dict[str, None] = field(default_factory=dict)  # their names, in the order of ending

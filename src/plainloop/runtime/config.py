@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Self, cast
 
 from plainloop.core import json_steps
+from plainloop.core.conversation import Content
 from plainloop.core.prompts import Prompts
 from plainloop.core.state import State
 from plainloop.core.text import Json, clean, dumps
@@ -97,7 +98,7 @@ class AgentConfig:
 
     def message(self, input: Any, require: Iterable[str]) -> Json:
         parts = input if isinstance(input, list) else [input]
-        if not all(isinstance(part, str) or is_media(part) for part in parts):
+        if not all(isinstance(part, str | Content) or is_media(part) for part in parts):
             raise UsageError("The input must be text, a File, an image's bytes, or a list of them.")
         try:
             whole = to_content(*parts)

@@ -19,6 +19,7 @@ from plainloop.runtime.active import ActiveRun, Caller
 from plainloop.runtime.extension import Chain, Extension, stop_in
 from plainloop.runtime.invoke import describe
 from plainloop.runtime.journal import Journal
+from plainloop.teams import attachments
 from plainloop.teams.flow_pass import FlowPass
 from plainloop.teams.refusals import StepRefused
 from plainloop.tool import Tool
@@ -54,6 +55,9 @@ class FlowRunner:
     def message(self, input: Any, require: Iterable[str]) -> Json:
         if require:
             raise UsageError("require is for agents. In a flow, give it to the agent's step.")
+        if attached := attachments.in_input(input, self.input.kind):
+            files = {"files": attached.files} if attached.files else {}
+            return {**self.message(attached.text, ()), "images": attached.images, **files}
         try:
             if isinstance(input, str) and self.input.kind not in (str, Any):
                 input = self._from_text(input)

@@ -19,6 +19,7 @@ from plainloop.runtime.active import Caller
 from plainloop.runtime.runner import Runner
 from plainloop.runtime.screening import screens_messages
 from plainloop.teams.ask_step import AskRunner
+from plainloop.teams.attachments import handed_on
 from plainloop.teams.children import Delegate, delegate
 from plainloop.tool import ReadyTool, Tool, ToolLike, definitions
 from plainloop.typed.content import is_media, to_content
@@ -69,6 +70,7 @@ def of_runner(
     input: Any,
     require: Iterable[str] = (),
     conversation: str | None = None,
+    attached: Content | None = None,
 ) -> Step:
     def refuse(value: Any) -> NoReturn:
         hint = " Await it first." if inspect.isawaitable(value) else ""
@@ -81,7 +83,7 @@ def of_runner(
     arguments = {"input": to_content(*parts).text if has_media else sketch(input)}
 
     async def work() -> str:
-        return await delegate(runner, input, require, conversation)
+        return await delegate(runner, handed_on(attached, input), require, conversation)
 
     made = Delegate("step", "", _not_editable(arguments), work, lambda: runner)
     what = f"{'flow' if runner.is_flow else 'agent'} {runner.name or ''}".strip()
