@@ -89,9 +89,11 @@ programs: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/postgres --channel conda-forge postgresql pgvector
 	@touch $@
 
+# Apart, because Ollama crashes if it finds llama.cpp's copy of ggml.
 .venv/.servers:
 	@command -v micromamba >/dev/null || { echo "Install micromamba first: the servers come from conda-forge." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/servers --channel conda-forge llama.cpp ollama
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/llama-server --channel conda-forge llama.cpp
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/ollama --channel conda-forge ollama
 	@touch $@
 
 .venv/.mcp-servers: Makefile

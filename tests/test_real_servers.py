@@ -16,7 +16,7 @@ from plainloop.providers.local import files
 
 pytestmark = pytest.mark.real_servers
 
-PROGRAMS = Path(__file__).parents[1] / ".venv/servers/bin"
+VENV = Path(__file__).parents[1] / ".venv"
 # The model's own template never shows it a tool call. These two do, in each server's language.
 JINJA = "{%- set generation = 3 -%}" + Path(files.__file__).with_name("smollm.jinja").read_text()
 GO = """<|im_start|>system
@@ -64,13 +64,17 @@ For each function call, return a json object with function name and arguments wi
 """
 
 
+def path_of(program):
+    return VENV / program / "bin" / program
+
+
 @contextmanager
 def serving(program, arguments, url, log, environment=None):
-    if not (PROGRAMS / program).exists():
+    if not path_of(program).exists():
         pytest.skip(f"{program} is not installed. make test-servers installs it with micromamba.")
     with log.open("w") as output:
         process = subprocess.Popen(
-            [PROGRAMS / program, *map(str, arguments)],
+            [path_of(program), *map(str, arguments)],
             stdout=output,
             stderr=output,
             env=environment,
@@ -160,7 +164,7 @@ class TestOllama:
             f'FROM {files.model_file("")}\nTEMPLATE """{GO}"""\nPARAMETER temperature 0\n'
         )
         with serving("ollama", ["serve"], f"http://{host}", home / "log", environment):
-            create = [PROGRAMS / "ollama", "create", "smol"]
+            create = [path_of("ollama"), "create", "smol"]
             subprocess.run(create, cwd=home, env=environment, check=True, capture_output=True)
             yield f"http://{host}/v1"
 
