@@ -16,7 +16,7 @@ def find_order(order_id: str) -> dict:
     return ORDERS[order_id]
 
 
-@tool(approval=True)
+@tool(approval=True, approver="operator")  # in the service, a customer cannot approve their own
 def refund(context: Context, order_id: str, amount: float) -> str:
     """Send money back to the customer."""
     with open("refunds.log", "a", encoding="utf-8") as ledger:

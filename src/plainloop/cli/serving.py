@@ -1,7 +1,7 @@
 """The commands that run the service."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -28,11 +28,14 @@ class Work:
     drain: float = 25
     """After SIGTERM, the seconds that runs get to finish before they are handed over."""
 
-    def service(self) -> "Service":
+    def service(self, operator_approvals: bool = False) -> "Service":
         from plainloop.service.service import Service
 
         store = service_store(self.agent, self.store)
-        return Service(load_agents(self.agent), store, self.queue, self.workers)
+        agents = load_agents(self.agent)
+        return Service(
+            agents, store, self.queue, self.workers, operator_approvals=operator_approvals
+        )
 
 
 def serve(
@@ -40,19 +43,20 @@ def serve(
     work: Work,
     port: int = 8000,
     operator_approvals: Flag = False,
+    origin: Annotated[list[str] | None, Parameter(negative="")] = None,
 ) -> int:
     """Serve a file's agents over HTTP, with a web page. With --workers 0 it only takes requests.
 
     Args:
         port: With 0, any that is free.
         operator_approvals: Only an operator's key may decide an approval.
+        origin: A site that may call it from a browser, such as https://shop.example. Repeatable.
     """
-    from plainloop.server import process
+    from plainloop.server import origins, process
 
+    sites = origins.checked(origin)
     with process.listen(work.host, port) as listener:
-        process.run(
-            work.service(), listener, work.drain, api=True, operator_approvals=operator_approvals
-        )
+        process.run(work.service(operator_approvals), listener, work.drain, api=True, origins=sites)
     return 0
 
 

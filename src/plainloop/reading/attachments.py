@@ -76,7 +76,7 @@ def _pdf(data: bytes, name: str) -> Json:
 
 async def examined(file: Json, model: Settings | None, *, wants_text: bool = False) -> Json:
     """A PDF that is sound, with its text if the model is known to need that. Raises UsageError."""
-    if file["media_type"] != PDF:
+    if file["media_type"] != PDF or "text" in file:
         return file
     try:
         if not wants_text and (model is None or model.pdfs) and pdf.can_be_read():

@@ -77,19 +77,23 @@ def _as_json(arguments: Mapping[str, Any]) -> Json:
         raise UsageError("Edited arguments must be one JSON object.") from None
 
 
-async def pending(store: Store, user: str | None = None, id: str | None = None) -> list[Pending]:
+async def pending(
+    store: Store, user: str | None = None, id: str | None = None, session: str | None = None
+) -> list[Pending]:
     """Approvals and waits that are undecided: everyone's or one user's, all or the one named."""
     check_names(user=user, id=id)
     found = []
-    for owner, session in await store.lookups.waiting(user, id):
+    for owner, name in await store.lookups.waiting(user, id):
+        if session not in (None, name):
+            continue
         try:
-            run = await last_run(store, owner, session)
+            run = await last_run(store, owner, name)
         except Damaged as error:  # which must not hide everyone else's
             logging.getLogger("plainloop").warning("%s", error)
             continue
         if run:  # it may just have been deleted
-            decided = await store.inbox(owner, session, run.undecided)
-            asked = public_pending(run, session, owner or None)
+            decided = await store.inbox(owner, name, run.undecided)
+            asked = public_pending(run, name, owner or None)
             found += [item for item in asked if item.id not in decided and id in (None, item.id)]
     return found
 

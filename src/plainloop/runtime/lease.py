@@ -7,14 +7,15 @@ from typing import Self
 
 from plainloop.core.records import Record
 from plainloop.core.state import State
+from plainloop.core.text import Json
 from plainloop.errors import SessionBusy, StoreError
 from plainloop.runtime import heartbeat
 from plainloop.runtime.journal import Journal, check_names
 from plainloop.runtime.loading import check_sound, load
 from plainloop.runtime.uninterrupted import uninterrupted
 from plainloop.runtime.writer import Writer
-from plainloop.stores import accepted
-from plainloop.stores.base import Lease, Query, no_session
+from plainloop.stores import accepted, kept_decisions
+from plainloop.stores.base import Damaged, Lease, Query, no_session
 from plainloop.stores.store import KeyBusy, Overdue, Store, last_used
 
 
@@ -113,23 +114,37 @@ async def read_state(store: Store, user: str | None, session: str) -> State:
 
 
 async def erase(
-    store: Store, user: str | None, session: str, *, unless_used_after: float | None = None
+    store: Store,
+    user: str | None,
+    session: str,
+    *,
+    unless_used_after: float | None = None,
+    keep_decisions: bool = False,
 ) -> None:
     """The one way to delete a session. One that is busy, if only with a queued run, is refused.
 
-    The journal is not read, so that a damaged one can be deleted too.
+    A damaged one can be deleted too. `keep_decisions` is for a user of the service.
     """
-    owner = user or ""
+    owner, select = user or "", store.db.select
+    kept: list[Json] = []
 
     async def delete(sql: Query) -> None:
         await accepted.refuse_if_active(sql, owner, session)
         if unless_used_after is not None and await last_used(sql, lease) > unless_used_after:
             raise SessionBusy(f"Session {session!r} has been used since it was listed.")
         await store.delete_in(sql, lease)
+        if keep_decisions:
+            await kept_decisions.add(sql, owner, session, kept)
+        else:
+            await kept_decisions.erase(sql, owner, session)
 
     # Runs that never began have left their messages in the queue, and no journal.
-    has_jobs = await accepted.has_any(store.db.select, owner, session)
+    has_jobs = await accepted.has_any(select, owner, session)
+    has_decisions = not keep_decisions and await kept_decisions.has_any(select, owner, session)
     async with _Tenure(store, owner, session) as tenure:
-        lease = await tenure.begin(create=has_jobs)
+        lease = await tenure.begin(create=has_jobs or has_decisions)
+        if keep_decisions:
+            with suppress(Damaged, KeyError):
+                kept = await kept_decisions.made_in(store, owner, session)
         await store.db.transact(delete, sync=True, lock=accepted.lock_of(owner))
     await store.db.tidy()

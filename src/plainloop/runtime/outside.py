@@ -46,7 +46,7 @@ async def checked_results(
     if not state.runs or _is_over(state.run):
         raise not_pending(first)
 
-    values = {_id_of(state.run, name): value for name, value in results.items()}
+    values = {id_of(state.run, name): value for name, value in results.items()}
     caller = replace(caller, user=user)
     decisions = {}
     async for asked in asked_by(runner, state, caller, values.keys()):
@@ -71,7 +71,7 @@ def _is_over(run: Run) -> bool:
     return bool(run.stop or (run.end and run.end["status"] in ("done", "cancelled")))
 
 
-def _id_of(top: Run, name: str) -> str:
+def id_of(top: Run, name: str) -> str:
     """`name` is an id, or the name of a flow's step."""
     expected = waits.expected(top)
     ids = [name] if name in expected else []

@@ -157,7 +157,17 @@ async def take_up_run(
         await record_cancel(journal)
         if run is journal.state.run and (run.is_unfinished or run.end_seq == reopen):
             return await carry_on(options, journal)
+        if run is journal.state.run and await _answered_too_soon(journal):
+            return await carry_on(options, journal, even_if_done=True)
         return result_for(options, journal, run)
+
+
+async def _answered_too_soon(journal: Journal) -> bool:
+    """The queue has told a sender that their message joined this run, and it is still unread."""
+    run = journal.state.run
+    if run.flow or not (run.end and run.end["status"] == "done"):
+        return False
+    return bool(await unread.unread_messages(journal))
 
 
 async def run_with(journal: Journal, key: str | None) -> Run | None:
@@ -216,12 +226,14 @@ async def _begin(
     return await _work(options, runner, journal)
 
 
-async def carry_on(options: RunOptions, journal: Journal) -> Result[Any]:
+async def carry_on(
+    options: RunOptions, journal: Journal, *, even_if_done: bool = False
+) -> Result[Any]:
     run = journal.state.run
     check_kind(options.runner, run)
     resume = _limits_and_flags(options, run)
     decided = await waiting.decisions_for(journal)
-    if not decided and _has_nothing_to_do(run, resume["limits"]):
+    if not (decided or even_if_done) and _has_nothing_to_do(run, resume["limits"]):
         return result_for(options, journal, run)
 
     check_extensions(options.runner, run)

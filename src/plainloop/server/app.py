@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
@@ -16,9 +16,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from plainloop.core.text import Json
 from plainloop.errors import StoreError
 from plainloop.runnable import AnyRunnable
-from plainloop.server import completions, runs, sessions
+from plainloop.server import completions, decisions, runs, sessions
 from plainloop.server.gate import service_of
+from plainloop.server.origins import allow, checked
 from plainloop.server.refusals import HANDLED, refusal
+from plainloop.server.sign_in import OfRequest, OwnSignIn, by_key
 from plainloop.service.service import WORKERS, Service
 
 _PAGE = Path(__file__).with_name("page")
@@ -40,6 +42,13 @@ _PAGE_HEADERS = {
 }
 
 monitoring, page = APIRouter(tags=["Monitoring"]), APIRouter(include_in_schema=False)
+_ROUTERS = (
+    runs.router,
+    decisions.router,
+    sessions.router,
+    completions.router,
+    page,
+)
 
 
 def create_app(
@@ -50,6 +59,9 @@ def create_app(
     workers: int = WORKERS,
     operator_approvals: bool = False,
     deps: Callable[[str], Any] | None = None,
+    user: OfRequest | None = None,
+    operator: OfRequest | None = None,
+    origins: Iterable[str] = (),
 ) -> FastAPI:
     """An app that serves these agents and flows, each under its name.
 
@@ -59,11 +71,25 @@ def create_app(
         workers: How many runs go on at once in this process. With 0 it only takes requests.
         operator_approvals: Only an operator's key may decide an approval.
         deps: From a user's name to the `deps` of their runs.
+        user: Your own sign-in in place of keys: from the request to its user's name, or to None.
+        operator: From the request to whether its user is an operator. By default nobody is.
+        origins: The sites that may call it from a browser, such as "https://shop.example".
     """
-    return app_for(Service(agents, store, queue, workers, deps), operator_approvals)
+    sites = checked(origins)
+    sign_in = None
+    if user is not None or operator is not None:
+        sign_in = OwnSignIn(user, operator, sites)  # type: ignore[arg-type]
+    service = Service(agents, store, queue, workers, deps, operator_approvals=operator_approvals)
+    return app_for(service, sites, sign_in)
 
 
-def app_for(service: Service, operator_approvals: bool = False, *, api: bool = True) -> FastAPI:
+def app_for(
+    service: Service,
+    origins: tuple[str, ...] = (),
+    sign_in: OwnSignIn | None = None,
+    *,
+    api: bool = True,
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         if service.feeds.closed:  # a test suite starts one app many times
@@ -80,11 +106,14 @@ def app_for(service: Service, operator_approvals: bool = False, *, api: bool = T
         redoc_url=None,
         exception_handlers=dict.fromkeys(HANDLED, refusal),
     )
-    app.state.service, app.state.operator_approvals = service, operator_approvals
-    for router in (runs.router, sessions.router, completions.router, page) if api else ():
+    app.state.service = service
+    app.state.sign_in = sign_in or by_key
+    allow(app, origins)
+    for router in _ROUTERS if api else ():
         app.include_router(router)
     app.include_router(monitoring)
-    app.openapi = partial(_with_keys, app.openapi)  # type: ignore[method-assign]
+    if not sign_in:
+        app.openapi = partial(_with_keys, app.openapi)  # type: ignore[method-assign]
     return app
 
 

@@ -1,6 +1,8 @@
-"""What every request to the API passes first: its key, its user's rate, and its body's bounds."""
+"""What every request to the API passes first: who sent it, their rate, and its body's bounds."""
 
+import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -12,10 +14,12 @@ from starlette.requests import ClientDisconnect
 from plainloop.core.text import parse_json
 from plainloop.server.refusals import HANDLED, KINDS, refusal
 from plainloop.server.shapes import Refusal
-from plainloop.service.accounts import Key, authenticate
+from plainloop.service.accounts import Key, count_request
 from plainloop.service.service import Service
 
-MAX_BODY = 4 * 2**20
+MAX_TEXT = 4 * 2**20
+MAX_BODY = 68 * 2**20  # with its attachments. Chat clients send the earlier ones again each time.
+_ATTACHMENT = re.compile(rb'"data:[^",]{0,200};base64,[^"]*')
 
 log = logging.getLogger("plainloop.service")
 
@@ -47,7 +51,8 @@ class _Route(APIRoute):
         async def guarded(request: Request) -> Response:
             service, began, key = service_of(request), time.monotonic(), None
             try:
-                key = await _key(service, request)
+                key = await request.app.state.sign_in(service.store, request)
+                await count_request(service.store, key)
                 admitted = await _checked(request)
                 admitted.service, admitted.caller = service, key
                 response = await handle(admitted)
@@ -62,40 +67,53 @@ class _Route(APIRoute):
         return guarded
 
 
-async def _key(service: Service, request: Request) -> Key:
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    key = scheme.lower() == "bearer" and await authenticate(service.store, secret.strip())
-    if not key:
-        message = "Give a valid key, as in Authorization: Bearer KEY."
-        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-    return key
-
-
 async def _checked(request: Request) -> Admitted:
     if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
         raise HTTPException(400, "The address has a NUL character.")
     if request.method != "POST":
         return Admitted(request.scope, request.receive)
-    body, declared = bytearray(), request.headers.get("content-length", "0")
-    too_large = HTTPException(413, f"The body is too large: the limit is {MAX_BODY >> 20} MB.")
-    if declared.isdecimal() and int(declared) > MAX_BODY:
-        raise too_large
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY:
-                raise too_large
-        parsed = parse_json(body.decode("utf-8-sig")) if body else None
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut short.") from None
-    except UnicodeDecodeError:
-        raise HTTPException(400, "The body is not UTF-8 text.") from None
-    except ValueError as error:
-        raise HTTPException(400, f"The body is not valid JSON: {error}.") from None
+    body = await _body(request)
+    parsed = _parsed(body) if len(body) <= MAX_TEXT else await asyncio.to_thread(_large, body)
     headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
     checked = Admitted({**request.scope, "headers": headers}, request.receive)
     checked.parsed = parsed
     return checked
+
+
+async def _body(request: Request) -> bytearray:
+    declared = request.headers.get("content-length", "0")
+    if declared.isdecimal() and int(declared) > MAX_BODY:
+        raise _too_large()
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY:
+                raise _too_large()
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut short.") from None
+    return body
+
+
+def _large(body: bytearray) -> Any:
+    attached = sum(url.end() - url.start() for url in _ATTACHMENT.finditer(body))
+    if len(body) - attached > MAX_TEXT:
+        raise _too_large()
+    return _parsed(body)
+
+
+def _parsed(body: bytearray) -> Any:
+    try:
+        return parse_json(body.decode("utf-8-sig")) if body else None
+    except UnicodeDecodeError:
+        raise HTTPException(400, "The body is not UTF-8 text.") from None
+    except ValueError as error:
+        raise HTTPException(400, f"The body is not valid JSON: {error}.") from None
+
+
+def _too_large() -> HTTPException:
+    limits = f"{MAX_TEXT >> 20} MB of text, and {MAX_BODY >> 20} MB with attachments"
+    return HTTPException(413, f"The body is too large: the limit is {limits}.")
 
 
 def api(tag: str) -> APIRouter:

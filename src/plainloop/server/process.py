@@ -61,7 +61,7 @@ def run(
     drain: float,
     *,
     api: bool,
-    operator_approvals: bool = False,
+    origins: tuple[str, ...] = (),
 ) -> None:
     (handler := logging.StreamHandler()).setFormatter(_JsonLines())
     logging.root.handlers = [handler]
@@ -69,7 +69,7 @@ def run(
     _export_spans()
     _allow_many_connections()
     with asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(_serve(service, listener, drain, api, operator_approvals))
+        runner.run(_serve(service, listener, drain, api, origins))
 
 
 async def _serve(
@@ -77,7 +77,7 @@ async def _serve(
     listener: socket.socket | None,
     drain: float,
     api: bool,
-    operator_approvals: bool,
+    origins: tuple[str, ...],
 ) -> None:
     signals, told, loop = list[int](), asyncio.Event(), asyncio.get_running_loop()
 
@@ -95,7 +95,7 @@ async def _serve(
     service.start(serving=api)
     fields = {"agents": list(service.runs.runners), "pid": os.getpid()}
     if listener:
-        app = app_for(service, operator_approvals, api=api)
+        app = app_for(service, origins, api=api)
         config = uvicorn.Config(
             app,
             lifespan="off",

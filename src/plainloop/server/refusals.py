@@ -30,6 +30,7 @@ KINDS = {
     404: "not_found",
     409: "conflict",
     413: "too_large",
+    415: "not_json",
     422: "invalid",
     429: "over_limit",
     502: "run_failed",

@@ -1,4 +1,4 @@
-"""Routes for runs, their events and their approvals."""
+"""Routes for runs and their events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -10,12 +10,11 @@ from pydantic_core import to_json
 
 from plainloop.core.text import Json
 from plainloop.core.values import Event
-from plainloop.errors import UsageError
 from plainloop.server.gate import Admitted, api
+from plainloop.server.inputs import message_for
 from plainloop.server.shapes import (
     Accepted,
     Count,
-    Decision,
     Listing,
     NewRun,
     Offset,
@@ -26,10 +25,9 @@ from plainloop.server.shapes import (
 )
 from plainloop.server.streaming import STREAMED, EventStream
 from plainloop.service.accounts import MAX_NAME, Key
-from plainloop.service.errors import Forbidden, NotFound
+from plainloop.service.errors import NotFound
 from plainloop.service.jobs import Job
 from plainloop.service.streams import Stream
-from plainloop.typed.content import jsonable
 
 router = api("Runs")
 
@@ -64,10 +62,11 @@ def _encoded(event: Event) -> bytes:
 async def submit(request: Admitted, body: NewRun, idempotency_key: RequestKey = None) -> Response:
     """Queue a run. Once it is accepted, no crash loses it."""
     runs = request.service.runs
-    message = runs.runner(body.agent).message(body.input, ())
-    return accepted(
-        await runs.submit(request.caller, body.agent, message, body.session, idempotency_key)
+    message = await message_for(runs.runner(body.agent), body.input, body.history)
+    job = await runs.submit(
+        request.caller, body.agent, message, body.session, idempotency_key, steer=body.steer
     )
+    return accepted(job)
 
 
 @router.get("/runs/{id}/events", response_class=Response, responses=STREAMED)
@@ -123,25 +122,3 @@ async def resume(request: Admitted, id: str) -> Response:
     """Carry on a run that stopped, failed or was cancelled. It decides no approval."""
     runs = request.service.runs
     return accepted(await runs.resume(await runs.job(id, request.caller.sees)))
-
-
-@router.get("/approvals")
-async def list_approvals(request: Admitted, user: Whose = None) -> Json:
-    """The calls that wait for a person, oldest first, each with its `run`."""
-    found = await request.service.runs.approvals(whose(request.caller, user))
-    return {"data": [{**jsonable(pending), "run": job.id} for pending, job in found]}
-
-
-@router.post("/approvals/{id}", response_model=Accepted)
-async def decide(request: Admitted, id: str, body: Decision) -> Response:
-    """Approve, edit or deny a call, and queue its run. Whoever comes second gets 409."""
-    if request.app.state.operator_approvals and not request.caller.operator:
-        raise Forbidden("Only an operator may decide approvals here.")
-    choice: Json = {"approve": [id], "reason": body.reason}
-    if body.decision == "deny":
-        if body.arguments is not None:
-            raise UsageError("arguments go with approve, not with deny.")
-        choice = {"deny": {id: body.reason or ""}}
-    elif body.arguments is not None:
-        choice["edit"] = {id: body.arguments}
-    return accepted(await request.service.runs.decide(request.caller, id, choice), 200)

@@ -22,6 +22,7 @@ from plainloop.service import quota
 from plainloop.service.accounts import Key
 from plainloop.service.errors import NotFound
 from plainloop.sessions import SessionInfo, info
+from plainloop.stores import kept_decisions
 from plainloop.stores.base import Damaged
 
 router = api("Sessions")
@@ -42,7 +43,7 @@ async def _records(request: Admitted, user: str, session: str) -> list[Record]:
 async def me(request: Admitted) -> Json:
     """The caller's key and limits."""
     return asdict(request.caller) | {
-        "may_approve": request.caller.operator or not request.app.state.operator_approvals
+        "may_approve": request.caller.operator or not request.service.runs.operator_approvals
     }
 
 
@@ -81,12 +82,14 @@ async def get_session(request: Admitted, id: str, user: Whose = None) -> Json:
 
 @router.delete("/sessions/{id:path}", status_code=204, response_class=Response)
 async def delete_session(request: Admitted, id: str, user: Whose = None) -> None:
-    """Erase it, with its runs."""
-    jobs, owner = request.service.runs.jobs, _owner(request.caller, user)
-    if not await jobs.find(user=owner, session=id):
+    """Erase it, with its runs. What operators decided in it is erased only by an operator."""
+    store, jobs = request.service.store, request.service.runs.jobs
+    owner, is_operator = _owner(request.caller, user), request.caller.operator
+    has_decisions = is_operator and await kept_decisions.has_any(store.db.select, owner, id)
+    if not (has_decisions or await jobs.find(user=owner, session=id)):
         with suppress(Damaged):  # which is a good reason to delete it
             await _records(request, owner, id)
-    await erase(request.service.store, owner, id)
+    await erase(store, owner, id, keep_decisions=not is_operator)
 
 
 @router.get("/requests/{number}")

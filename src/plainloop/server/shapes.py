@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 Status = Literal["queued", "running", "done", "waiting", "stopped", "failed", "cancelled"]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+# No route matches a line break, so such a session could be neither read nor erased.
+Session = Annotated[Name, Field(pattern=r"^[^\n]*$")]
 Count = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Whose = Annotated[
@@ -27,9 +29,19 @@ class _Strict(BaseModel):
 
 class NewRun(_Strict):
     agent: Name
-    input: Any = Field(description="Text. A flow also takes any JSON that fits its input's type.")
-    # No route matches a line break, so such a session could be neither read nor erased.
-    session: Annotated[Name, Field(pattern=r"^[^\n]*$")] | None = None
+    input: Any = Field(
+        description="Text, or a list of text, image_url and file parts as in OpenAI's Chat API. "
+        "A flow also takes any JSON that fits its input's type."
+    )
+    session: Session | None = None
+    steer: bool = Field(False, description="Join the session's run, if one is active or waiting.")
+    history: list[Any] | None = Field(None, description="Earlier messages, for a new session.")
+
+
+class NewResult(_Strict):
+    session: Name
+    id: Name = Field(description="Of what waits, or the name of a flow's step.")
+    value: Any
 
 
 class Decision(_Strict):

@@ -17,6 +17,7 @@ from plainloop.stores.store import Store
 
 MAX_NAME = 200  # characters in a user's name or a session's id, which an index has to hold
 _LIMITS = "requests_per_minute, concurrent_runs, tokens_per_day, cost_per_day"
+_ADD_USER = "INSERT INTO users (name) VALUES (?) ON CONFLICT DO NOTHING"
 
 
 class UserLimits(TypedDict, total=False):
@@ -51,9 +52,7 @@ class Keys(StoreClient):
 
     def create(self, user: str, *, operator: bool = False, **limits: Unpack[UserLimits]) -> str:
         """A new bearer key, which cannot be shown again. The limits are the user's."""
-        check_names(user=user)
-        if not (user and user == user.strip() and user.isprintable() and len(user) <= MAX_NAME):
-            raise UsageError(f"A user's name is 1 to {MAX_NAME} characters, with no space around.")
+        check_user(user)
 
         async def work(sql: Query) -> str:
             secret = await _add_key(sql, user, operator)
@@ -64,7 +63,8 @@ class Keys(StoreClient):
 
     def limit(self, user: str, **limits: Unpack[UserLimits]) -> None:
         """Change these of a user's limits. None takes one away."""
-        if not any(key.user == user for key in self.list()):
+        check_names(user=user)
+        if not block_on(self._store.db.select("SELECT 1 FROM users WHERE name = ?", user)):
             raise UsageError(f"There is no user {user!r}. Create a key for them first.")
         block_on(self._store.db.transact(lambda sql: _set_limits(sql, user, limits), sync=True))
 
@@ -93,10 +93,21 @@ async def first_key(store: Store) -> str | None:
 
 
 async def authenticate(store: Store, secret: str) -> Key | None:
-    """The key, with this request counted against its user's rate."""
-    if not (found := await _keys(store, "sha256 = ? AND revoked IS NULL", _hash(secret))):
-        return None
-    user, rate = found[0].user, found[0].requests_per_minute
+    found = await _keys(store, "sha256 = ? AND revoked IS NULL", _hash(secret))
+    return found[0] if found else None
+
+
+async def signed_in(store: Store, user: str, operator: bool) -> Key:
+    """A user of the product's own sign-in. They have limits as any other, and a key with no id."""
+    rows = await store.db.select(f"SELECT {_LIMITS} FROM users WHERE name = ?", user)
+    if not rows:
+        await store.db.change(_ADD_USER, user)
+    return Key("", user, operator, 0.0, None, *(rows[0] if rows else (None, None, None, None)))
+
+
+async def count_request(store: Store, key: Key) -> None:
+    """Against its user's rate."""
+    user, rate = key.user, key.requests_per_minute
 
     async def count(sql: Query) -> None:
         await sql('DELETE FROM hits WHERE "user" = ? AND time <= epoch() - 60', user)
@@ -110,7 +121,12 @@ async def authenticate(store: Store, secret: str) -> Key | None:
 
     if rate:
         await store.db.transact(count, lock=f"rate {user}")
-    return found[0]
+
+
+def check_user(user: str) -> None:
+    check_names(user=user)
+    if not (user and user == user.strip() and user.isprintable() and len(user) <= MAX_NAME):
+        raise UsageError(f"A user's name is 1 to {MAX_NAME} characters, with no space around.")
 
 
 async def _keys(store: Store, where: str, *values: object) -> list[Key]:
@@ -122,7 +138,7 @@ async def _keys(store: Store, where: str, *values: object) -> list[Key]:
 async def _add_key(sql: Query, user: str, operator: bool) -> str:
     id = secrets.token_hex(5)
     secret = f"pl_{id}_{secrets.token_urlsafe(32)}"
-    await sql("INSERT INTO users (name) VALUES (?) ON CONFLICT DO NOTHING", user)
+    await sql(_ADD_USER, user)
     query = "INSERT INTO api_keys VALUES (?, ?, ?, ?, epoch(), NULL)"
     await sql(query, id, user, _hash(secret), int(operator))
     return secret

@@ -23,6 +23,8 @@ MAX_CRASHES = 20  # so that a run which kills its worker does not do so for ever
 _PUT_OFF = f"expires > epoch() AND expires < epoch() + {2 * accepted.RETRY_SECONDS}"
 _ACTIVE = "status IN ('queued', 'running')"
 
+RequestKey = tuple[str | None, str | None]  # an Idempotency-Key, and the hash of its body
+
 
 @dataclass(frozen=True)
 class Job:
@@ -47,6 +49,11 @@ class Job:
 _JOB = ", ".join(f'"{field.name}"' for field in fields(Job))
 
 
+def check_same_body(first: str | None, again: str | None) -> None:
+    if first != again:
+        raise Conflict("This Idempotency-Key was used for another request.")
+
+
 class Jobs:
     def __init__(self, store: Store) -> None:
         self._store, self._db = store, store.db
@@ -55,12 +62,13 @@ class Jobs:
         self,
         job: Job,
         message: Json,
-        request: tuple[str | None, str | None],
+        request: RequestKey,
         admit: Callable[[Query], Awaitable[None]] | None,
+        join: Callable[[Query], Awaitable[Job | None]] | None,
         *,
         is_named: bool,
     ) -> Job:
-        """`request` is an Idempotency-Key and the body's hash. A known key gives its first job.
+        """A known key gives its first job, and `join` may give one that takes the message instead.
 
         Only a session that the caller has named can be busy.
         """
@@ -68,6 +76,8 @@ class Jobs:
         async def work(sql: Query) -> Job:
             if known := await self._known(sql, job.user, request):
                 return known
+            if join and (joined := await join(sql)):
+                return joined
             if is_named:
                 await accepted.make_way(self._store, sql, job.user, job.session, job.key)
             turn = await self._place_for(sql, job)
@@ -82,18 +92,15 @@ class Jobs:
 
         return await accepted.queueing(self._store, job.user, work)
 
-    async def known(self, user: str, request: tuple[str | None, str | None]) -> Job | None:
+    async def known(self, user: str, request: RequestKey) -> Job | None:
         return await self._known(self._db.select, user, request)
 
-    async def _known(
-        self, sql: Query, user: str, request: tuple[str | None, str | None]
-    ) -> Job | None:
+    async def _known(self, sql: Query, user: str, request: RequestKey) -> Job | None:
         key, body = request
         query = f'SELECT request_sha256, {_JOB} FROM jobs WHERE "user" = ? AND request_key = ?'
         rows = [] if key is None else await sql(query, user, key)
         for sha256, *earlier in rows:
-            if sha256 != body:
-                raise Conflict("This Idempotency-Key was used for another request.")
+            check_same_body(sha256, body)
             return Job(*earlier)
         return None
 
@@ -238,6 +245,22 @@ class Jobs:
         where = " AND ".join(f'"{name}" = ?' for name in given) or "true"
         query = f"SELECT {_JOB} FROM jobs WHERE {where} ORDER BY created DESC LIMIT ? OFFSET ?"
         return [Job(*row) for row in await self._db.select(query, *given.values(), limit, offset)]
+
+    async def active(self, sql: Query, user: str, session: str) -> Job | None:
+        """It stays active until the transaction ends."""
+        job = await self.with_key(sql, user, session, await accepted.active_key(sql, user, session))
+        return job if job and job.is_active else None
+
+    async def with_key(self, sql: Query, user: str, session: str, key: str | None) -> Job | None:
+        query = f'SELECT {_JOB} FROM jobs WHERE "user" = ? AND session = ? AND key = ?'
+        rows = await sql(query + self._db.locked, user, session, key)
+        return Job(*rows[0]) if rows else None
+
+    async def users_active_in(self, session: str) -> list[str]:
+        """Several users may each have a session of that name."""
+        query = """SELECT "user" FROM jobs WHERE status = 'queued' AND session = ?
+            UNION SELECT "user" FROM jobs WHERE status = 'running' AND session = ?"""
+        return [user for (user,) in await self._db.select(query, session, session)]
 
     async def of_session(self, user: str, session: str) -> list[Job]:
         return await self.find(2**62, user=user, session=session)

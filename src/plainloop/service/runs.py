@@ -1,24 +1,23 @@
-"""What users do with runs: submit, look at, cancel, decide and resume them."""
+"""What users do with runs: submit, look at, cancel, resume and fork them."""
 
 import hashlib
-import logging
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from plainloop.core.apply import fold
-from plainloop.core.public import public_pending
 from plainloop.core.records import Record
 from plainloop.core.state import Run, State
 from plainloop.core.text import Json, dumps, estimate_tokens, shorten
-from plainloop.core.values import Pending, Result, Usage
-from plainloop.errors import PlainloopError, UsageError
+from plainloop.core.values import Result, Usage
+from plainloop.errors import UsageError
 from plainloop.inspection import copies
 from plainloop.providers.model import Model
-from plainloop.runtime import cancelling, inbox
+from plainloop.runtime import cancelling
 from plainloop.runtime.active import Caller
 from plainloop.runtime.config import AgentConfig
+from plainloop.runtime.history import too_late
 from plainloop.runtime.journal import new_id
 from plainloop.runtime.loading import last_run, load, run_of, run_with_key
 from plainloop.runtime.runner import Runner, family
@@ -26,9 +25,13 @@ from plainloop.runtime.runs import result_of
 from plainloop.runtime.screening import screened, screens
 from plainloop.service import quota
 from plainloop.service.accounts import Key
-from plainloop.service.errors import Conflict, Forbidden, NotFound
+from plainloop.service.decisions import Decisions
+from plainloop.service.errors import Conflict, NotFound
 from plainloop.service.feeds import Feeds
-from plainloop.service.jobs import Job, Jobs
+from plainloop.service.jobs import Job, Jobs, RequestKey
+from plainloop.service.steering import Steering
+from plainloop.service.user_code import reporting, value_of
+from plainloop.stores import accepted
 from plainloop.stores.base import Damaged, Query
 from plainloop.stores.store import Store
 from plainloop.typed.content import jsonable
@@ -43,43 +46,84 @@ class Runs:
     feeds: Feeds
     deps: Callable[[str], Any]
     wake: Callable[[], None]  # some worker
+    operator_approvals: bool
 
     def runner(self, name: str) -> Runner:
         if name not in self.runners:
             raise NotFound(f"agent. There are: {', '.join(self.runners)}")
         return self.runners[name]
 
+    @property
+    def decisions(self) -> Decisions:
+        return Decisions(self)
+
+    async def context(self, user: str, session: str, consequence: str) -> Context:
+        """For the agent's code that runs in a request, and not in a worker."""
+        with reporting("deps", consequence):
+            return Context(session, user, await value_of(self.deps, user), "")
+
     async def submit(
-        self, caller: Key, agent: str, message: Json, session: str | None, request_key: str | None
+        self,
+        caller: Key,
+        agent: str,
+        message: Json,
+        session: str | None,
+        request_key: str | None,
+        *,
+        steer: bool = False,
     ) -> Job:
+        """With `steer`, it gives the session's active or waiting run, if there is one to join."""
+        user, runner = caller.user, self.runner(agent)
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
-        if request_key and (known := await self.jobs.known(caller.user, (request_key, body))):
+        request = request_key, body
+        steering = None
+        if steer and session:
+            steering = Steering(self.store, self.jobs, user, session, request)
+        if request_key and (known := await self._known(user, request, steering)):
             return known  # before its hooks see the message a second time
+        if session and "history" in message and await self._exists(user, session):
+            raise Conflict(str(too_late(session)))
+
         id = _job_id()
         is_named = bool(session)
         session = session or new_id()
-        message = await self._screened(self.runners[agent], message, caller.user, session)
-        job = Job(id, caller.user, agent, session, id, "queued", shorten(message["text"], 200))
+        message = await self._screened(runner, message, user, session)
+        job = Job(id, user, agent, session, id, "queued", shorten(message["text"], 200))
 
         async def admit(sql: Query) -> None:
-            await quota.admit(sql, caller.user, *_first_request(self.runners[agent], message))
+            await quota.admit(sql, user, *_first_request(runner, message))
 
+        join = None
+        if steering:
+            read = (await load(self.store, user, session)).steered
+            join = partial(steering.join, unused=job, message=message, read=read)
         limited = caller.tokens_per_day or caller.cost_per_day
         job = await self.jobs.add(
-            job, message, (request_key, body), admit if limited else None, is_named=is_named
+            job, message, request, admit if limited else None, join, is_named=is_named
         )
         self.wake()
         return job
 
+    async def _known(self, user: str, request: RequestKey, steering: Steering | None) -> Job | None:
+        known = await self.jobs.known(user, request)
+        if steering and not known:
+            return await self.store.db.transact(steering.known)
+        return known
+
+    async def _exists(self, user: str, session: str) -> bool:
+        if await accepted.active_key(self.store.db.select, user, session):
+            return True
+        return bool(await self.store.read_run(user, session))
+
     async def _screened(self, runner: Runner, message: Json, user: str, session: str) -> Json:
-        """The queue stores a message before any worker sees it, so its hooks run here."""
-        if not any(screens(member, Caller(), message) for member in family(runner)):
+        """The queue stores a message before any worker sees it, so it is checked here."""
+        has_hooks = any(screens(member, Caller(), message) for member in family(runner))
+        if not (has_hooks or "files" in message):
             return message
-        deps = self._deps(user, "The run was not accepted.")
+        context = await self.context(user, session, "The run was not accepted.")
         state = await load(self.store, user, session)
-        context = Context(session, user, deps, "")
         runner = await runner.holding(state, context)
-        return await screened(runner, message, "user", Caller(deps), context, state.shared)
+        return await screened(runner, message, "user", Caller(context.deps), context, state.shared)
 
     async def job(self, id: str, user: str | None = None) -> Job:
         if not (found := await self.jobs.find(id=id, user=user)):
@@ -143,30 +187,6 @@ class Runs:
         self.wake()
         return replace(job, status="queued")
 
-    async def approvals(self, user: str | None) -> list[tuple[Pending, Job]]:
-        found = []
-        for pending in await inbox.pending(self.store, user):
-            if pending.kind != "approval":
-                continue
-            jobs = await self._last_begun(pending.user or "", pending.session)
-            found += [(pending, job) for job in jobs]
-        return found
-
-    async def decide(self, caller: Key, id: str, choice: Json) -> Job:
-        """`choice` is the arguments of `resume` that take the decision."""
-        owner, session = await self.store.lookups.asker(caller.sees, id) or ("", "")
-        if not (jobs := await self._last_begun(owner, session)):
-            raise NotFound("approval")
-        chosen = inbox.decisions(**choice, by=caller.user)
-        context = Context(session, owner, self._deps(owner, "The call still waits."), "")
-        _, run = await inbox.check(self.store, self.runner(jobs[0].agent), context, chosen)
-        asked = next(one for one in public_pending(run, session, owner) if one.id == id)
-        if asked.decider == "operator" and not caller.operator:
-            raise Forbidden(f"Only an operator may decide a call of {asked.name}.")
-        await self.jobs.reopen(jobs[0], 0, chosen)
-        self.wake()
-        return replace(jobs[0], status="queued")
-
     async def fork(self, user: str, session: str, records: list[Record], step: int | None) -> Job:
         """Each copied run gets a job of its own, by which it is shown, forked or resumed."""
         kept = records if step is None else copies.up_to_step(records, step)
@@ -183,24 +203,6 @@ class Runs:
                 job = Job(id, user, source.agent, name, source.key, status, source.title)
                 await self.jobs.add_ended(job)
         return job
-
-    def _deps(self, user: str, consequence: str) -> Any:
-        try:
-            return self.deps(user)
-        except PlainloopError:
-            raise
-        except Exception as error:  # its text is left out, since it can hold a secret
-            name, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            logging.getLogger("plainloop.service").error(name, extra={"fields": {"stack": stack}})
-            raise PlainloopError(
-                f"The deps function raised {name}. See the log. {consequence}"
-            ) from None
-
-    async def _last_begun(self, user: str, session: str) -> list[Job]:
-        """The job of the journal's last run, if it has one. A later job may never have begun."""
-        run = await last_run(self.store, user, session)
-        key = run.key if run else None
-        return await self.jobs.find(user=user, session=session, key=key) if key else []
 
     async def _run_of(self, job: Job) -> Run | None:
         return await run_with_key(self.store, job.user, job.session, job.key)
@@ -220,6 +222,8 @@ def _job_id() -> str:
 def _first_request(runner: Runner, message: Json) -> tuple[Model | None, int]:
     """Its model if that is known, and its size without the session's history."""
     size = estimate_tokens(message["text"] + dumps(message.get("earlier", [])))
+    size += sum(estimate_tokens(turn["text"]) for turn in message.get("history", ()))
+    size += sum(estimate_tokens(file.get("text", "")) for file in message.get("files", ()))
     if not (isinstance(runner, AgentConfig) and isinstance(runner.model, Model)):
         return None, size
     return runner.model, size + runner.outline(State()).state.size.estimate

@@ -40,6 +40,8 @@ class Service:
         queue: str | None,
         workers: int,
         deps: Callable[[str], Any] | None = None,
+        *,
+        operator_approvals: bool = False,
     ) -> None:
         given = agents.values() if isinstance(agents, Mapping) else ()
         if not given or not all(isinstance(agent, Runnable) for agent in given):
@@ -54,7 +56,7 @@ class Service:
         self.feeds, self.metrics, self._queue, self._slots = Feeds(), Metrics(), queue, workers
         runners = {name: agent._runner for name, agent in agents.items()}
         parts = self.store, Jobs(self.store), self.feeds, deps or (lambda user: None), self._wake
-        self.runs = Runs(runners, *parts)
+        self.runs = Runs(runners, *parts, operator_approvals)
         self.reset()
 
     def reset(self) -> None:

@@ -18,6 +18,7 @@ from plainloop.service import quota
 from plainloop.service.jobs import Job
 from plainloop.service.metrics import Metrics
 from plainloop.service.runs import Runs, as_json
+from plainloop.service.user_code import value_of
 from plainloop.stores import spending
 from plainloop.stores.accepted import RETRY_SECONDS
 from plainloop.stores.base import Damaged
@@ -123,11 +124,10 @@ class Worker:
         await attempt.account.settle_summaries()
         if await self._jobs.finish(job, status, error, delay):
             await self._announce(attempt, error)
-        elif not delay:
-            self._runs.wake()
-        if status != "queued":
             self._metrics.ended(job.agent, status, time.monotonic() - began)
             self._log(attempt, status, error, time.monotonic() - began)
+        elif not delay:
+            self._runs.wake()
 
     async def _perform(self, attempt: _Attempt, message: Json) -> tuple[str, str | None, float]:
         """The job's next status, any error that the journal lacks, and a delay if it is queued."""
@@ -137,7 +137,7 @@ class Worker:
             self._hear(attempt, event)
 
         try:
-            caller = Caller(runs.deps(job.user), meters=(attempt.account,))
+            caller = Caller(await value_of(runs.deps, job.user), meters=(attempt.account,))
             runner = runs.runners[job.agent]
             options = RunOptions(runner, runs.store, caller, emit, job.user, queued=True)
             result = await take_up_run(options, message, job.session, job.key, job.reopen)

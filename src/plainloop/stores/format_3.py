@@ -10,6 +10,15 @@ _CONTENTS = [
     "CREATE INDEX users_of_content ON content_uses (hash)",
 ]
 
+_KEPT_DECISIONS = """CREATE TABLE kept_decisions (
+    "user" TEXT NOT NULL,
+    session TEXT NOT NULL,
+    id TEXT NOT NULL,
+    time DOUBLE PRECISION NOT NULL,
+    data TEXT NOT NULL,
+    PRIMARY KEY ("user", session, id)
+)"""
+
 # These two are caches. Either may be emptied at any time.
 SNAPSHOTS = "CREATE TABLE snapshots (session BIGINT PRIMARY KEY, data TEXT NOT NULL)"
 LOOKUPS = """CREATE TABLE lookups (
@@ -149,5 +158,6 @@ _POSTGRES_USAGE = [
 ]
 
 
-SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_CONTENTS, *_CACHES, _SQLITE_TRIGGER]
-POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_CONTENTS, *_CACHES, _POSTGRES_TRIGGER]
+_TABLES = [*_CONTENTS, _KEPT_DECISIONS, *_CACHES]
+SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_TABLES, _SQLITE_TRIGGER]
+POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_TABLES, _POSTGRES_TRIGGER]

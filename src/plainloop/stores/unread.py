@@ -35,27 +35,45 @@ async def post(
     """
 
     async def work(sql: Query) -> Json:
-        query = f'SELECT id FROM sessions WHERE "user" = ? AND name = ?{store.db.locked}'
-        if not (rows := await sql(query, user, session)):
+        if not (row_id := await lock(store, sql, user, session)):
             raise no_session(session)
-        row_id = rows[0][0]
-        if known := await receipt_for(sql, user, session, once):
-            return known
-        query = f"SELECT id FROM inbox WHERE session = ? AND {_BETWEEN} ORDER BY id DESC LIMIT 1"
-        last = await sql(query, row_id, _id(read), _id(_LAST))
-        number = int(last[0][0].removeprefix("steer")) + 1 if last else read + 1
-        if number - read > MAX_UNREAD:
-            raise UsageError(f"Session {session!r} has {MAX_UNREAD:,} unread messages already.")
-        # A job that is still in the queue was accepted first, so its own message goes first.
-        behind = await accepted.active_key(sql, user, session)
-        given = {**receipt, "number": number}
-        add = "INSERT INTO inbox VALUES (?, ?, ?)"
-        await sql(add, row_id, _id(number), dumps({**message, "steer": number, "behind": behind}))
-        await sql(add, row_id, _key_id(once), dumps(given))
-        return given
+        return await post_in(sql, user, session, row_id, message, read, receipt, key)
 
-    once = receipt["nonce"] if key is None else key  # the transaction may be run again
     return await store.db.transact(work, sync=True)
+
+
+async def lock(store: Store, sql: Query, user: str, session: str) -> int | None:
+    """The session's row, if it exists. Senders take turns by it."""
+    query = f'SELECT id FROM sessions WHERE "user" = ? AND name = ?{store.db.locked}'
+    rows = await sql(query, user, session)
+    return int(rows[0][0]) if rows else None
+
+
+async def post_in(
+    sql: Query,
+    user: str,
+    session: str,
+    row_id: int,
+    message: Json,
+    read: int,
+    receipt: Json,
+    key: str | None,
+) -> Json:
+    once = receipt["nonce"] if key is None else key  # the transaction may be run again
+    if known := await receipt_for(sql, user, session, once):
+        return known
+    query = f"SELECT id FROM inbox WHERE session = ? AND {_BETWEEN} ORDER BY id DESC LIMIT 1"
+    last = await sql(query, row_id, _id(read), _id(_LAST))
+    number = int(last[0][0].removeprefix("steer")) + 1 if last else read + 1
+    if number - read > MAX_UNREAD:
+        raise UsageError(f"Session {session!r} has {MAX_UNREAD:,} unread messages already.")
+    # A job that is still in the queue was accepted first, so its own message goes first.
+    behind = await accepted.active_key(sql, user, session)
+    given = {**receipt, "number": number}
+    add = "INSERT INTO inbox VALUES (?, ?, ?)"
+    await sql(add, row_id, _id(number), dumps({**message, "steer": number, "behind": behind}))
+    await sql(add, row_id, _key_id(once), dumps(given))
+    return given
 
 
 async def receipt_for(sql: Query, user: str, session: str, key: str) -> Json | None:
