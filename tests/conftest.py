@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import signal
 import subprocess
@@ -69,6 +70,22 @@ def wire(request):
 def model(request, provider, wire):
     """Each wire format, streamed and not."""
     return provider.model(wire, stream=request.param)
+
+
+@pytest.fixture
+def readings(monkeypatch):
+    """pypdf runs in this process, which is quicker. Lists whether each reading wanted text."""
+    from plainloop.reading import pdf, pdf_process
+
+    wanted = []
+
+    async def run(job, data):
+        job = json.loads(job)
+        wanted.append(job["wants_text"])
+        return json.dumps(pdf_process.read(data, job))
+
+    monkeypatch.setattr(pdf, "_run", run)
+    return wanted
 
 
 @pytest.fixture

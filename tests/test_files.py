@@ -1,13 +1,13 @@
 """PDFs, images and text files, as input and from tools."""
 
 import base64
-import json
 import sys
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 from support.caches import assert_read_alike
+from support.files import REPORT, TEXT_ONLY, Cards, assert_rebuilt, file_part, form, forms, report
 from support.pdfs import pdf
 from support.replies import Say, use
 from support.samples import PNG, on_disk, records, sql, step
@@ -15,28 +15,12 @@ from support.sdk_types import fits_sdk
 from support.server import Raw, Server
 
 from plainloop import Agent, File, Limits, Model, ModelError, StepFailed, UsageError, flow
-from plainloop.extensions import Extension, Stop
 from plainloop.reading import pdf as reading
-from plainloop.reading import pdf_process
 from plainloop.tools import Web, Workspace
 
-REPORT = pdf("Sales rose by 41 percent", "", "Card 4111")
-TEXT_ONLY = "vllm:m"
 IN_A_PROCESS = reading._run
 
-
-@pytest.fixture(autouse=True)
-def readings(monkeypatch):
-    """pypdf runs in this process, which is quicker. Lists whether each reading wanted text."""
-    wanted = []
-
-    async def run(job, data):
-        job = json.loads(job)
-        wanted.append(job["wants_text"])
-        return json.dumps(pdf_process.read(data, job))
-
-    monkeypatch.setattr(reading, "_run", run)
-    return wanted
+pytestmark = pytest.mark.usefixtures("readings")
 
 
 @pytest.fixture
@@ -46,25 +30,6 @@ def process(readings, monkeypatch):
 
 def uninstall(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdf", None)
-
-
-def report():
-    return File(REPORT, "report.pdf")
-
-
-def form(request):
-    has_pdf = base64.b64encode(REPORT) in request.raw
-    has_text = b"41 percent" in request.raw
-    return {(1, 0): "pdf", (0, 1): "text", (0, 0): None}[has_pdf, has_text]
-
-
-def forms(provider):
-    return [form(request) for request in provider.requests]
-
-
-def assert_rebuilt(agent, provider, session="s"):
-    for number, request in enumerate(provider.requests, 1):
-        assert agent.sessions.request(session, number) == request.raw
 
 
 def test_a_model_that_takes_pdfs_gets_them_with_no_extra(provider, wire, monkeypatch):
@@ -330,24 +295,6 @@ def test_a_pdf_that_compaction_took_away_can_be_searched(provider):
     assert_rebuilt(agent, provider)
 
 
-class Cards(Extension):
-    def __init__(self):
-        self.seen = set()
-
-    def on_message(self, run, text):
-        return self.screen("message", run, text)
-
-    def on_result(self, run, call, text):
-        return self.screen("result", run, text)
-
-    def screen(self, hook, run, text):
-        if "forbidden" in text:
-            raise Stop("No.")
-        if "4111" in text:
-            self.seen.add((hook, run.source))
-        return text.replace("4111", "[card]")
-
-
 @pytest.mark.parametrize("is_late", [False, True])
 def test_hooks_see_names_and_texts(provider, store, is_late):
     def other():
@@ -405,11 +352,6 @@ def test_an_mcp_result_gives_its_pdf():
     blob = BlobResourceContents(uri="file:///a/b.pdf", blob=base64.b64encode(REPORT).decode())
     (file,) = shown(CallToolResult(content=[EmbeddedResource(resource=blob)])).files
     assert (file["name"], file["data"]) == ("b.pdf", blob.blob)
-
-
-def file_part(data):
-    url = f"data:application/pdf;base64,{base64.b64encode(data).decode()}"
-    return {"type": "file", "file": {"filename": "report.pdf", "file_data": url}}
 
 
 def test_ask_takes_file_parts(provider, wire):

@@ -184,7 +184,7 @@ def _message(state: State, data: MessageData) -> None:
     run.fruitless = 0
     if not run.end:
         run.input += "\n" + data["text"]
-    _tell_model(state, Content(data["text"], data.get("images", []), "user"))
+    _tell_model(state, content_of(data, "user"))
 
 
 def _resume(state: State, data: ResumeData) -> None:

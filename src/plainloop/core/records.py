@@ -89,6 +89,7 @@ class MessageData(TypedDict):
     steer: int  # its number in the session
     text: str
     images: NotRequired[list[Json]]
+    files: NotRequired[list[Json]]
 
 
 class HandoffData(TypedDict):

@@ -57,6 +57,7 @@ def entries(kind: str, data: Json) -> Iterator[tuple[str, str]]:
             yield from _files(data)
         case "message":
             yield "user", data["text"]
+            yield from _files(data)
         case "handoff" if "call" in data:
             yield "handoff", f"To {data['to']}"
         case "wait":
