@@ -1,13 +1,17 @@
 """Files where they meet steering, waits, history and handoffs."""
 
 import base64
+from dataclasses import dataclass
 
 import pytest
 from support.files import TEXT_ONLY, Cards, assert_rebuilt, forms, report
+from support.pdfs import pdf
 from support.replies import use
-from support.samples import PNG
+from support.samples import PNG, on_disk, sql
 
-from plainloop import Agent, File, Wait
+from plainloop import Agent, File, UsageError, Wait, flow
+from plainloop.testing import ScriptedModel, call
+from plainloop.tools import Python
 
 pytestmark = pytest.mark.usefixtures("readings")
 
@@ -54,3 +58,80 @@ def test_a_steering_message_keeps_its_files(provider, store, spec, form):
     assert "report.pdf" in agent.sessions.show("s")
     assert_rebuilt(agent, provider)
     assert agent.sessions.replay("s", agent) is None
+
+
+@each_form
+def test_a_result_from_outside_can_be_a_file(provider, store, spec, form):
+    agent = Agent(provider.model(spec), tools=[upload], store=store)
+    provider.script(use("upload"), "Fine")
+    (pending,) = agent.run_sync("Go", session="s").pending
+    for wrong in ("report.pdf", File(pdf("Hidden", password="secret"))):
+        with pytest.raises(UsageError, match="still waits"):
+            agent.resume_sync("s", results={pending.id: wrong})
+    assert agent.resume_sync("s", results={pending.id: report()}).output == "Fine"
+    assert forms(provider) == [None, form]
+    assert_rebuilt(agent, provider)
+    assert agent.sessions.replay("s", agent) is None
+
+
+def test_a_file_from_outside_is_screened_once_cut_and_stored_once(any_store):
+    @dataclass
+    class Uploads:
+        files: list[File]
+
+    def uploads() -> Uploads:
+        raise Wait
+
+    class Counting(Cards):
+        def on_result(self, run, call, text):
+            return super().on_result(run, call, text) + "!"
+
+    model = ScriptedModel(call("uploads"), "Fine")
+    agent = Agent(model, tools=[uploads], extensions=[Counting()], store=any_store)
+    (pending,) = agent.run_sync("Go", session="s").pending
+    given = {"files": [File(b"Card 4111"), File(LONG.encode())]}
+    agent.resume_sync("s", results={pending.id: given})
+    said = model.requests[1]["messages"][-1]["content"]
+    assert "Card [card]!\n" in said and "call00001-file2" in said and len(said) < len(LONG) / 2
+    stored = str(
+        [sql(any_store, f"SELECT * FROM {one}") for one in ("events", "contents", "inbox")]
+    )
+    assert "Card 4111" not in stored and stored.count("Line 10000 of") == 1
+
+
+def test_code_gets_the_text_of_a_file_from_outside():
+    model = ScriptedModel(call("run_python", code="upload()"), "Fine")
+    agent = Agent(model, tools=[Python(), upload])
+    (pending,) = agent.run_sync("Go", session="s").pending
+    assert "41 percent" in agent.resume_sync("s", results={pending.id: report()}).calls[0].result
+
+
+def test_a_default_keeps_its_files_and_is_screened_before_it_is_stored(provider, store):
+    def scan():
+        raise Wait(SOON, default=["For 4111", report(), File(PNG), File(b"Paid by 4111")])
+
+    model = provider.model("anthropic")
+    agent = Agent(model, tools=[scan], extensions=[Cards()], store=store)
+    provider.script(use("scan"), "Fine")
+    assert agent.run_sync("Go", session="s").output == "Fine"
+    assert forms(provider) == [None, "pdf"]
+    last = provider.requests[1].raw
+    assert base64.b64encode(PNG) in last and last.count(b"[card]") == 2
+    assert b"For 4111" not in on_disk(store) and b"by 4111" not in on_disk(store)
+
+
+def test_a_default_that_cannot_be_used_is_an_error():
+    def scan():
+        raise Wait(60, default=File(pdf("Hidden", password="secret")))
+
+    result = Agent(ScriptedModel(call("scan"), "Sorry"), tools=[scan]).run_sync("Go")
+    assert result.calls[0].status == "error" and "password" in result.calls[0].result
+
+
+def test_a_flow_does_not_wait_for_what_it_could_never_take():
+    @flow
+    async def waits(steps, task: str):
+        await steps.wait("scan", File)
+
+    with pytest.raises(UsageError, match="cannot wait for"):
+        waits.run_sync("Go")

@@ -203,13 +203,21 @@ class ApprovalData(TypedDict):
     decider: NotRequired[Decider]  # "user", unless it says otherwise
 
 
+class Settlement(TypedDict):
+    """What a call that waits may end with."""
+
+    result: Json  # as the hooks have left it
+    source: NotRequired[str]  # the extension that changed that
+    withheld: NotRequired[bool]
+
+
 class WaitData(TypedDict):
     id: str  # the call's idempotency key
     call: str
     name: str
     decider: Decider
     expires: NotRequired[float]
-    default: NotRequired[Json]  # its result when it expires: `text` and `structured`
+    default: NotRequired[Settlement]  # for when it expires
     question: NotRequired[str]
 
 

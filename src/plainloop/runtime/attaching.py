@@ -19,16 +19,26 @@ from plainloop.runtime import hooks
 from plainloop.runtime.active import ActiveRun, AgentRun
 
 
-async def of_message(message: Json, model: Model | None) -> Json:
-    """`model` is the one that will read it, if that is known yet. Raises UsageError."""
-    settings = Settings(**model._record) if model else None
-    return {**message, "files": [await examined(file, settings) for file in message["files"]]}
+def first_model(runner: object) -> Settings | None:
+    """The one that will read a file which is given to this agent, if that is known yet."""
+    model: Model | None = getattr(runner, "known_model", None)
+    return Settings(**model._record) if model else None
 
 
-async def of_result(active: ActiveRun, call: CallState, content: Content) -> Content:
+def present_model(active: ActiveRun) -> Settings | None:
+    """The same, in the middle of a run."""
+    is_known = isinstance(active, AgentRun) and active.agent.known_model
+    return active.state.model if is_known else None
+
+
+async def of_message(message: Json, model: Settings | None) -> Json:
     """Raises UsageError."""
-    if call.by_model and isinstance(active, AgentRun):
-        model = active.state.model if active.agent.known_model else None
+    return {**message, "files": [await examined(file, model) for file in message["files"]]}
+
+
+async def of_result(call: CallState, content: Content, model: Settings | None) -> Content:
+    """Raises UsageError."""
+    if call.by_model:
         return replace(content, files=[await examined(file, model) for file in content.files])
     if content.structured:  # code takes it as a value, which has no place for them
         return replace(content, files=[])
@@ -50,8 +60,8 @@ async def all_screened(
 ) -> tuple[list[Json], hooks.Screened]:
     """The files of a result, and its text. If a hook refuses one, the whole result is withheld."""
     passed = []
-    for number, file in enumerate(given, 1):
-        screened = await _screened_in_result(active, call, status, number, file)
+    for file in given:
+        screened = await _screened_in_result(active, call, status, file)
         if isinstance(screened, hooks.Screened):
             return [], screened
         passed.append(screened)
@@ -59,9 +69,9 @@ async def all_screened(
 
 
 async def _screened_in_result(
-    active: ActiveRun, call: CallState, status: CallStatus, number: int, file: Json
+    active: ActiveRun, call: CallState, status: CallStatus, file: Json
 ) -> Json | hooks.Screened:
-    """The file with no secrets and with an excerpt of a long text, or the hook's refusal."""
+    """The file with no secrets, or the hook's refusal."""
     passed = dict(file)
     for field in ("name", "text"):
         if field in file:
@@ -70,11 +80,16 @@ async def _screened_in_result(
             if screened.withheld:
                 return screened
             passed[field] = screened.text
+    return passed
+
+
+def with_excerpt(active: ActiveRun, call: CallState, number: int, file: Json) -> Json:
+    """A result's file, with what the model is shown of it if its text is long."""
     stored_as = replace(call, id=files.stored_id(call, number))
     for extension in active.chain.having["_excerpt"]:
-        if excerpt := extension._excerpt(active, stored_as, passed.get("text", "")):
-            passed["preview"] = excerpt
-    return passed
+        if excerpt := extension._excerpt(active, stored_as, file.get("text", "")):
+            file = {**file, "preview": excerpt}
+    return file
 
 
 async def read_for_request(active: ActiveRun) -> bool:
@@ -117,8 +132,8 @@ async def _text_or_problem(active: ActiveRun, place: files.Place) -> Json:
         return {"problem": str(problem)}
     withheld = {"problem": active.state.prompts.file_withheld}
     if call:
-        passed = await _screened_in_result(active, call, call.status or "ok", number, read)
-        return passed if isinstance(passed, dict) else withheld
+        passed = await _screened_in_result(active, call, call.status or "ok", read)
+        return with_excerpt(active, call, number, passed) if isinstance(passed, dict) else withheld
     try:
         return await screened_in_message(active, read)
     except hooks.Refused:

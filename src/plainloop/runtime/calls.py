@@ -260,8 +260,8 @@ async def _execute(active: ActiveRun, ready: ReadyCall) -> None:
 
 async def _begin_wait(active: ActiveRun, ready: ReadyCall, wait: Wait) -> None:
     try:
-        record = waiting.wait_record(active.run, ready.call, ready.tool, wait)
-    except ValueError as error:
+        record = await waiting.wait_record(active, ready.call, ready.tool, wait)
+    except (ValueError, UnusableFile) as error:
         unshowable = Unshowable(f"the default of its Wait: {error}")
         await _close(active, ready.call, _ending(active, ready.tool, unshowable, None))
     else:
@@ -282,15 +282,13 @@ class _Ending:
 
 
 def _settled(active: ActiveRun, call: CallState) -> _Ending:
-    decision = call.outcome
-    assert decision
-    if "result" in decision:
-        content = Content(**decision["result"])
-        seen = hooks.Screened(content.text, decision.get("source"), "withheld" in decision)
-        return _Ending("ok", content, screened=seen)
-    if default := waiting.default_of(call):
-        return _Ending("ok", default)
-    return _Ending("error", Content(active.state.prompts.no_result))
+    assert call.wait and call.outcome
+    given = call.outcome if "result" in call.outcome else call.wait.data.get("default")
+    if not given:
+        return _Ending("error", Content(active.state.prompts.no_result))
+    content = Content(**given["result"])
+    seen = hooks.Screened(content.text, given.get("source"), "withheld" in given)
+    return _Ending("ok", content, screened=seen)
 
 
 def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | None) -> _Ending:
@@ -314,7 +312,7 @@ def _ending(active: ActiveRun, tool: Tool, outcome: Outcome, seconds: float | No
 
 
 async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
-    if ending.content.files:
+    if ending.content.files and not ending.screened:
         ending = await _with_files_read(active, call, ending)
     ending = _without_secrets(active, call, ending)
     screened = hooks.Screened(ending.content.text)
@@ -323,10 +321,13 @@ async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
     elif active.watchers("on_result"):
         screened = await hooks.on_result(active, call, ending.status, screened.text)
     files: list[Json] = []
-    if ending.content.files and not screened.withheld:
+    if ending.screened:
+        files = ending.content.files
+    elif ending.content.files and not screened.withheld:
         files, screened = await attaching.all_screened(
             active, call, ending.status, ending.content.files, screened
         )
+    files = [attaching.with_excerpt(active, call, n, file) for n, file in enumerate(files, 1)]
     text = shorten(screened.text, ending.max_length) if ending.max_length else screened.text
     content = Content(text, files=files)
     if not screened.withheld:
@@ -352,8 +353,9 @@ async def _close(active: ActiveRun, call: CallState, ending: _Ending) -> None:
 
 
 async def _with_files_read(active: ActiveRun, call: CallState, ending: _Ending) -> _Ending:
+    model = attaching.present_model(active)
     try:
-        return replace(ending, content=await attaching.of_result(active, call, ending.content))
+        return replace(ending, content=await attaching.of_result(call, ending.content, model))
     except UnusableFile as error:
         return _Ending("error", Content(active.state.prompts.unshowable.format(detail=error)))
 

@@ -207,7 +207,9 @@ async def record_decisions(journal: Journal) -> None:
     if not expected:
         return
     for id, decision in (await waiting.decisions_for(journal)).items():
-        decision.pop("nonce", None)
+        nonce = decision.pop("nonce", None)
         waiting.make_waiting(journal, *expected[id])
         add_screened(journal, "decision", decision)
         await journal.writer.commit()
+        if "result" in decision:  # which may be large, and the journal has it now
+            await journal.store.empty_message(journal.lease.session, id, nonce)

@@ -14,12 +14,14 @@ from plainloop.core.conversation import CallState, Content
 from plainloop.core.state import Run, Shared, State
 from plainloop.core.text import Json, clean
 from plainloop.errors import UsageError
-from plainloop.runtime import hooks
+from plainloop.reading.attachments import UnusableFile
 from plainloop.runtime.active import ActiveRun, Caller
+from plainloop.runtime.attaching import first_model
 from plainloop.runtime.inbox import Asked, asked_by, not_pending
 from plainloop.runtime.journal import Rehearsal, check_names
 from plainloop.runtime.loading import load
 from plainloop.runtime.runner import Runner
+from plainloop.runtime.settling import settlement
 from plainloop.stores.store import Store
 from plainloop.typed.context import Context
 from plainloop.typed.parameters import explain
@@ -121,12 +123,10 @@ async def _screened(asked: Asked, content: Content, state: State, context: Conte
         active = ActiveRun(rehearsal, caller, runner.chain)
         caller = active.as_caller()
 
-    screened = await hooks.on_result(active, asked.call, "ok", content.text)
-    content = Content(screened.text) if screened.withheld else replace(content, text=screened.text)
-    decision: Json = {"decision": "result", "reason": None, "result": vars(content)}
-    if screened.source:
-        decision["source"] = screened.source
-    if screened.withheld:
-        decision["withheld"] = True
+    try:
+        given = await settlement(active, asked.call, content, first_model(asked.runners[-1]))
+    except UnusableFile as error:
+        raise UnusableFile(f"{error} The call still waits.") from None
+    decision: Json = {"decision": "result", "reason": None, **given}
     decision["then"] = [[record.type, record.data] for record in scratch.run.records[1:]]
     return decision

@@ -38,7 +38,7 @@ async def screened(
     Raises UsageError for a file that cannot be used.
     """
     if "files" in message and _THEN not in message:
-        message = await attaching.of_message(message, getattr(runner, "known_model", None))
+        message = await attaching.of_message(message, attaching.first_model(runner))
     if _THEN in message or not message["text"] or not screens(runner, caller, message):
         return message
     rehearsal = Rehearsal(State(shared=Shared(facts=shared.facts)), context)

@@ -8,23 +8,26 @@
 import time
 
 from plainloop.core import waits
-from plainloop.core.conversation import CallState, Content
+from plainloop.core.conversation import CallState
 from plainloop.core.records import DecisionData, WaitData
 from plainloop.core.state import Run
 from plainloop.core.text import Json
+from plainloop.runtime.active import ActiveRun
+from plainloop.runtime.attaching import present_model
 from plainloop.runtime.journal import Journal, new_id
+from plainloop.runtime.settling import settlement
 from plainloop.tool import Tool
 from plainloop.wait import NO_DEFAULT, Wait
 
 
-def wait_record(run: Run, call: CallState, tool: Tool, wait: Wait) -> WaitData:
-    """Raises ValueError if the default is not what the tool returns."""
-    record = _bare(run, call)
+async def wait_record(active: ActiveRun, call: CallState, tool: Tool, wait: Wait) -> WaitData:
+    """Raises ValueError or UnusableFile if the default cannot be a result."""
+    record = _bare(active.run, call)
     if wait.timeout is not None:
         record["expires"] = time.time() + wait.timeout
     if wait.default is not NO_DEFAULT:
         default = tool._encode(wait.default)
-        record["default"] = {"text": default.text, "structured": default.structured}
+        record["default"] = await settlement(active, call, default, present_model(active))
     if wait._question is not None:
         record["question"] = wait._question
     if wait.from_user:
@@ -36,12 +39,6 @@ def wait_record(run: Run, call: CallState, tool: Tool, wait: Wait) -> WaitData:
 
 def _bare(run: Run, call: CallState) -> WaitData:
     return WaitData(id=run.key_of(call), call=call.id, name=call.name, decider="operator")
-
-
-def default_of(call: CallState) -> Content | None:
-    assert call.wait
-    default = call.wait.data.get("default")
-    return Content(**default) if default else None
 
 
 async def decisions_for(journal: Journal) -> dict[str, Json]:

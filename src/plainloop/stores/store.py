@@ -191,10 +191,15 @@ class Store(ABC):
         for (row_id,) in await sql(query, user, session):
             query = f"SELECT id, data FROM inbox WHERE session = ? AND id {among(messages)}"
             if taken := await sql(query, row_id, *messages):  # perhaps by an earlier try of this
-                return {id: json.loads(data) for id, data in taken} == messages
+                return _senders({id: json.loads(data) for id, data in taken}) == _senders(messages)
             for id, data in messages.items():
                 await sql("INSERT INTO inbox VALUES (?, ?, ?)", row_id, id, dumps(data))
         return True
+
+    async def empty_message(self, session: int, id: str, nonce: str | None) -> None:
+        """Its id stays taken, and its sender's second try is still known."""
+        query = "UPDATE inbox SET data = ? WHERE session = ? AND id = ?"
+        await self.db.change(query, dumps({"nonce": nonce}), session, id)
 
     async def inbox(self, user: str, session: str, ids: list[str]) -> dict[str, Json]:
         query = f"SELECT id, data FROM inbox WHERE session = {SESSION} AND id {among(ids)}"
@@ -301,3 +306,8 @@ def busy(session: str) -> SessionBusy:
 
 def lost() -> SessionBusy:
     return SessionBusy("This run lost its session to another process, and has stopped.")
+
+
+def _senders(messages: dict[str, Json]) -> Json:
+    """What tells each of them from another message with the same id."""
+    return {id: data.get("nonce") or data for id, data in messages.items()}

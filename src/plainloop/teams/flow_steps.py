@@ -155,7 +155,12 @@ def of_review(name: str, value: Any) -> Step:
 
 
 def of_wait(name: str, kind: Any, timeout: float | None, from_user: bool) -> Step:
-    return _waiting(name, f"wait {name}", Codec(kind), Wait(timeout, from_user=from_user))
+    codec = Codec(kind)
+    if not codec.is_storable:
+        raise UsageError(
+            f"Step {name!r} cannot wait for {kind!r}. Give it a type that pydantic validates."
+        )
+    return _waiting(name, f"wait {name}", codec, Wait(timeout, from_user=from_user))
 
 
 def of_sleep(name: str, seconds: float) -> Step:

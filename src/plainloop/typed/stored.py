@@ -10,6 +10,8 @@ from operator import or_
 from types import SimpleNamespace
 from typing import Any, Self, get_type_hints
 
+from typing_extensions import TypeAliasType
+
 from plainloop.core.text import Json, clean_text
 from plainloop.typed.content import MAX_TEXT
 from plainloop.typed.losses import check_kept
@@ -68,7 +70,24 @@ class Codec:
         return _adapter(self.kind).validate_json(json, by_name=True)
 
     def validate(self, value: Any) -> Any:
-        return _adapter(self.kind).validate_python(value, by_name=True)
+        """A class that pydantic does not know, such as File, takes only its own instances."""
+        from pydantic import TypeAdapter
+
+        if self.is_storable:
+            return _adapter(self.kind).validate_python(value, by_name=True)
+        alias = TypeAliasType("alias", self.kind)  # a dataclass itself takes no config
+        adapter = TypeAdapter(alias, config={"arbitrary_types_allowed": True})
+        return adapter.validate_python(value, by_name=True)
+
+    @property
+    def is_storable(self) -> bool:
+        from pydantic import PydanticSchemaGenerationError
+
+        try:
+            _adapter(self.kind)
+        except PydanticSchemaGenerationError:
+            return False
+        return True
 
     def _find(self, name: str) -> type:
         function = underlying(self._function)
