@@ -1,10 +1,12 @@
 """Files where they meet steering, waits, history and handoffs."""
 
 import base64
+import json
 from dataclasses import dataclass
 
 import pytest
-from support.files import TEXT_ONLY, Cards, assert_rebuilt, forms, report
+from support.caches import assert_read_alike
+from support.files import REPORT, TEXT_ONLY, Cards, assert_rebuilt, file_part, forms, report
 from support.pdfs import pdf
 from support.replies import use
 from support.samples import PNG, on_disk, sql
@@ -135,3 +137,81 @@ def test_a_flow_does_not_wait_for_what_it_could_never_take():
 
     with pytest.raises(UsageError, match="cannot wait for"):
         waits.run_sync("Go")
+
+
+@each_form
+async def test_a_history_takes_files_and_gives_them_back(provider, store, spec, form):
+    first = {"role": "user", "content": [{"type": "text", "text": "See"}, IMAGE, file_part(REPORT)]}
+    history = [
+        first,
+        {"role": "user", "content": [text_part("Thé")]},
+        *with_result(text_part("Ok")),
+    ]
+    agent = Agent(provider.model(spec), store=store)
+    provider.script(otherwise="Fine")
+    await agent.run("Go", history=history, session="s")
+    assert forms(provider) == [form]
+    assert all(text in json.dumps(provider.requests[0].body) for text in ("Th\\u00e9", "\\nOk"))
+    assert without_times(agent.sessions.messages("s")[:5]) == history
+    assert_rebuilt(agent, provider)
+    await assert_read_alike(agent._store, "s")
+
+
+def test_a_session_with_files_can_begin_another(provider):
+    model = provider.model("anthropic")
+    agent = Agent(model, tools=[report])
+    provider.script(use("report"), otherwise="Fine")
+    agent.run_sync(["Read", File(b"Notes"), File(PNG)], session="s")
+    messages = agent.sessions.messages("s")
+    agent.run_sync("Again", session="s")
+    agent.run_sync("Again", session="copy", history=messages)
+    sent, copied = (request.raw for request in provider.requests[2:])
+    assert b"Notes" in copied and len(sent) == pytest.approx(len(copied), abs=40)
+    assert agent.sessions.messages("copy")[:4] == messages
+    model.ask_sync([*messages, {"role": "user", "content": "Again"}])
+    assert forms(provider)[2:] == ["pdf"] * 3
+
+
+def test_the_files_of_a_history_are_screened_and_cut(store):
+    model = ScriptedModel("Fine")
+    history = with_result(text_part("Card 4111", "4111.txt"), text_part(LONG), file_part(REPORT))
+    Agent(model, extensions=[Cards()], store=store).run_sync("Go", history=history)
+    said = str(model.requests[0]["messages"])
+    assert said.count("[card]") == 3 and "call00001-file2" in said and len(said) < len(LONG) / 2
+    assert b"ard 4111" not in on_disk(store)
+
+
+@pytest.mark.parametrize(
+    ("role", "part"),
+    [
+        ("assistant", text_part("Notes")),
+        ("user", {"type": "file", "file": {"file_id": "file-1"}}),
+        ("user", {"type": "file", "file": {"file_data": "not base64!"}}),
+        ("user", text_part("Notes", "notes.pdf")),
+    ],
+)
+def test_a_wrong_file_in_a_history_is_refused_by_position(role, part):
+    history = [{"role": "user", "content": "Hello"}, {"role": role, "content": [part]}]
+    with pytest.raises(UsageError, match=r"^history\[1] .*file"):
+        Agent(ScriptedModel()).run_sync("Go", history=history)
+
+
+def test_a_pdf_in_a_history_that_does_not_open_is_a_warning():
+    history = [{"role": "user", "content": [file_part(pdf("Hidden", password="secret"))]}]
+    result = Agent(ScriptedModel("Fine")).run_sync("Go", history=history)
+    assert result.output == "Fine" and "password" in result.warnings[0]
+
+
+def test_after_a_handoff_each_model_gets_its_own_form(provider):
+    billing = Agent(provider.model(TEXT_ONLY), name="billing")
+    to_billing = billing.as_handoff("to_billing", "For refunds.")
+    desk = Agent(provider.model("anthropic"), name="desk", tools=[to_billing])
+    billing.add_tools(desk.as_handoff("to_desk", "For the rest."))
+    provider.script(use("to_billing"), "Fine", use("to_desk"), "Back")
+    desk.run_sync(report(), session="s")
+    with pytest.raises(UsageError, match="scanned"):
+        desk.run_sync(File(pdf("")), session="s")
+    assert desk.run_sync("Again", session="s").agent == "desk"
+    assert forms(provider) == ["pdf", "text", "text", "pdf"]
+    assert_rebuilt(desk, provider)
+    assert desk.sessions.replay("s", desk) is None

@@ -15,6 +15,7 @@ from support.services import serving
 
 from plainloop import Agent, Limits, Sessions, UsageError, flow, tool
 from plainloop.extensions import Extension, Stop
+from plainloop.reading.file_parts import decoded
 from plainloop.runtime.blocking import block_on
 from plainloop.runtime.history import with_history
 from plainloop.service.accounts import authenticate
@@ -319,5 +320,5 @@ def test_every_old_session_reads_back_as_messages_that_can_be_sent(provider, fil
     for info in sessions.list():
         messages = sessions.messages(info.id, user=info.user)
         assert messages[0]["role"] == "user" and all(message["time"] for message in messages)
-        assert len(limits.turns_of(messages)) == sum(m["role"] != "tool" for m in messages)
+        assert len(limits.turns_of(messages, decoded)) == sum(m["role"] != "tool" for m in messages)
         model.ask_sync([*messages, user("Go on")])

@@ -6,7 +6,8 @@ typed/history.py makes the turns from a user's messages. Frozen: requests are re
 from typing import TYPE_CHECKING
 
 from plainloop.core.arguments import parse_arguments
-from plainloop.core.conversation import CallState, Content, Item, Reply
+from plainloop.core.conversation import CallState, Item, Reply, content_of
+from plainloop.core.files import stored_id
 from plainloop.core.records import ExcerptsData, PastCall, Turn
 from plainloop.core.text import estimate_tokens
 
@@ -21,9 +22,10 @@ def items(state: "State", turns: list[Turn]) -> list[Item]:
     for turn in _joined(turns):
         if turn["role"] != "assistant":
             # A system message too, so that compaction keeps it as it does the user's words.
-            found.append(Content(turn["text"], turn.get("images", []), "user"))
+            found.append(content_of(turn, "user"))
             request = turn["text"]
             state.has_images |= "images" in turn
+            state.has_files |= "files" in turn
             continue
         past = turn.get("calls", [])
         calls = [_call(call) for call in past]
@@ -33,6 +35,7 @@ def items(state: "State", turns: list[Turn]) -> list[Item]:
             found.append(calls)
         state.call_count += len(calls)
         state.has_images |= any(call.result.images for call in calls)
+        state.has_files |= any(call.result.files for call in calls)
     return found
 
 
@@ -56,7 +59,7 @@ def _call(past: PastCall) -> CallState:
     arguments = parse_arguments(past["arguments"])
     call = CallState(past["id"], past["name"], arguments, arguments)
     call.status = past["status"]
-    call.result = Content(past["result"]["text"], past["result"].get("images", []))
+    call.result = content_of(past["result"], "note")
     return call
 
 
@@ -69,5 +72,8 @@ def calls_in(state: "State") -> list[CallState]:
 def cut(state: "State", data: ExcerptsData) -> None:
     for call in calls_in(state):
         call.excerpt = data["previews"].get(call.id, call.excerpt)
+        for number, file in enumerate(call.result.files, 1):
+            if preview := data["previews"].get(stored_id(call, number)):
+                file["preview"] = preview
     state.has_hidden_text = True
     state.size = state.size.under(state.visible, state.history)

@@ -34,6 +34,7 @@ class Record(NamedTuple):
 class Said(TypedDict):
     text: str
     images: NotRequired[list[Json]]
+    files: NotRequired[list[Json]]
     name: NotRequired[str]
     time: NotRequired[float]
 
@@ -53,7 +54,7 @@ class Turn(Said):
 
 
 class ExcerptsData(TypedDict):
-    previews: dict[str, str]  # what the model is shown of its long results, by call id
+    previews: dict[str, str]  # what the model is shown of long results and their files, by id
 
 
 # A run begins and ends.

@@ -3,6 +3,7 @@
 They are always fit to be sent: each call has a result, even one that is still open.
 """
 
+import base64
 from collections.abc import Iterator
 
 from plainloop.core.apply import apply
@@ -48,7 +49,7 @@ def _turns(records: list[Record]) -> Iterator[Turn]:
             if calls or item.text.strip():
                 yield Turn(role="assistant", text=item.text, time=time, calls=calls)
         elif isinstance(item, Content) and item.role == "user":
-            yield Turn(role="user", text=item.text, images=item.images, time=time)
+            yield Turn(role="user", text=item.text, images=item.images, files=item.files, time=time)
 
 
 def _of_flow(record: Record) -> Iterator[Item]:
@@ -67,7 +68,7 @@ def _call(call: CallState, time: float) -> PastCall:
         name=call.through or call.name,
         arguments=dumps(call.proposed),
         status=call.status or "pending",
-        result=Said(text=result.text, images=result.images, time=time),
+        result=Said(text=result.text, images=result.images, files=result.files, time=time),
     )
 
 
@@ -96,12 +97,22 @@ def _messages(turn: Turn) -> Iterator[Json]:
 
 def _fields(said: Said) -> Json:
     fields: Json = {"content": said["text"]}
-    if images := said.get("images"):
+    media = [*map(_image_part, said.get("images", ())), *map(_file_part, said.get("files", ()))]
+    if media:
         words = [{"type": "text", "text": said["text"]}] if said["text"] else []
-        pictures = [{"type": "image_url", "image_url": {"url": data_url(one)}} for one in images]
-        fields["content"] = [*words, *pictures]
+        fields["content"] = [*words, *media]
     if "name" in said:
         fields["name"] = said["name"]
     if "time" in said:
         fields["time"] = said["time"]
     return fields
+
+
+def _image_part(image: Json) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(image)}}
+
+
+def _file_part(file: Json) -> Json:
+    if "data" not in file:  # a text file, of which only the text is kept
+        file = {**file, "data": base64.b64encode(file["text"].encode()).decode()}
+    return {"type": "file", "file": {"filename": file["name"], "file_data": data_url(file)}}

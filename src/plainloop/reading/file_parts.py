@@ -30,7 +30,7 @@ async def with_files_read(message: Json, model: Json) -> Json:
 
 
 async def _read(given: Json, model: Settings) -> Json:
-    found = await asyncio.to_thread(_decoded, given)
+    found = await asyncio.to_thread(decoded, given)
     if isinstance(found, dict):
         return {"type": "file", "read": await examined(found, model)}
     (image,) = to_content(found).images
@@ -38,7 +38,8 @@ async def _read(given: Json, model: Settings) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _decoded(given: Json) -> bytes | Json:
+def decoded(given: Json) -> bytes | Json:
+    """An image, or an entry of `files`. Raises UsageError."""
     name = tidy_name(str(given.get("filename") or ""))
     encoded = "".join(given["file_data"].rpartition(";base64,")[2].split())
     try:

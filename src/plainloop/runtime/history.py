@@ -7,6 +7,7 @@ from plainloop.core.records import Said, Turn
 from plainloop.core.text import Json
 from plainloop.core.values import Call
 from plainloop.errors import UsageError
+from plainloop.reading.file_parts import decoded
 from plainloop.runtime import hooks
 from plainloop.runtime.active import ActiveRun
 from plainloop.runtime.runner import Runner
@@ -19,7 +20,7 @@ def with_history(runner: Runner, message: Json, history: object) -> Json:
         return message
     if runner.is_flow:
         raise UsageError("history is for agents. A flow has steps, and no conversation.")
-    turns = turns_of(history)
+    turns = turns_of(history, decoded)
     return {**message, "history": turns} if history else message
 
 
@@ -45,11 +46,18 @@ async def screened_turns(active: ActiveRun, turns: list[Turn]) -> list[Turn]:
 
     async def screen(said: Said, hook: str, *about: Call) -> None:
         if said["text"]:
-            said["text"] = await hooks.on_history(active, hook, said["text"], *about)
+            said["text"] = await hooks.on_given(active, hook, said["text"], "history", *about)
+
+    async def screen_files(said: Said, hook: str, *about: Call) -> None:
+        for file in said.get("files", ()):
+            for field in ("name", "text"):
+                if field in file:
+                    file[field] = await hooks.on_given(active, hook, file[field], "file", *about)
 
     turns = copy.deepcopy(turns)
     for turn in turns:
         await screen(turn, "on_message")
+        await screen_files(turn, "on_message")
         if turn["role"] == "assistant":
             await screen(turn, "on_reply")
         for call in turn.get("calls", ()):
@@ -57,4 +65,5 @@ async def screened_turns(active: ActiveRun, turns: list[Turn]) -> list[Turn]:
             shown = Call(call["id"], call["name"], arguments, call["status"], None)
             await screen(call["result"], "on_message")
             await screen(call["result"], "on_result", shown)
+            await screen_files(call["result"], "on_result", shown)
     return turns

@@ -43,9 +43,9 @@ async def on_message(active: ActiveRun, text: str, source: Source) -> str:
     return (await _screen(active, "on_message", text, source))[0]
 
 
-async def on_history(active: ActiveRun, hook: str, text: str, *about: Call) -> str:
-    """Raises Refused."""
-    return (await _screen(active, hook, text, "history", None, *about))[0]
+async def on_given(active: ActiveRun, hook: str, text: str, source: Source, *about: Call) -> str:
+    """For a text in a given history. Raises Refused."""
+    return (await _screen(active, hook, text, source, None, *about))[0]
 
 
 async def on_reply(active: ActiveRun, reply: ReplyData, state: State) -> ReplyData:

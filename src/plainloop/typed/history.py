@@ -5,7 +5,7 @@ The turns are plain JSON, so they can wait in a queue.
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from plainloop.core.arguments import parse_arguments
@@ -16,7 +16,7 @@ from plainloop.errors import UsageError
 from plainloop.typed.content import is_image, to_content
 
 MAX_MESSAGES = 50_000
-MAX_SIZE = 50_000_000  # characters, with images in base64
+MAX_SIZE = 50_000_000  # characters, with images and PDFs in base64
 
 OPENING = "(The conversation begins.)"
 NO_RESULT = "No result was recorded for this call. It may or may not have taken effect."
@@ -26,13 +26,15 @@ _ROLES = "system", "developer", "user", "assistant", "tool"
 _USABLE_ID = re.compile(r"(?!call\d{5,}$)[a-zA-Z0-9_-]{1,40}")
 _LAST_TIME = 10**11  # a larger number is in milliseconds
 
+ReadFile = Callable[[Json], bytes | Json]  # gives an image, or an entry of `files`
 
-def turns_of(messages: object) -> list[Turn]:
+
+def turns_of(messages: object, read_file: ReadFile) -> list[Turn]:
     if not isinstance(messages, list | tuple):
         raise UsageError('history is a list, as in [{"role": "user", "content": "Hello"}].')
     if len(messages) > MAX_MESSAGES:
         raise UsageError(f"history is over the limit of {MAX_MESSAGES:,} messages.")
-    reader = _Reader()
+    reader = _Reader(read_file)
     for position, message in enumerate(messages):
         try:
             reader.add(position, message)
@@ -57,7 +59,8 @@ def _with_opening(turns: list[Turn]) -> list[Turn]:
 class _Reader:
     """Puts each result with its call. The ids that it goes by are the user's, which may repeat."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_file: ReadFile) -> None:
+        self._read_file = read_file
         self.turns: list[Turn] = []
         self.early: dict[str, tuple[int, Said]] = {}  # results whose calls are yet to come
         self._unanswered: dict[str, list[PastCall]] = {}  # the last of a list is answered first
@@ -72,19 +75,21 @@ class _Reader:
             raise ValueError("has a function_call. Give it as one of tool_calls")
         if message.get("tool_calls") and role != "assistant":
             raise ValueError("has tool_calls, which only the assistant can make")
-        said = _said(message)
+        said = _said(message, self._read_file)
         self._count(said["text"], said.get("name", ""))
         self._count(*(image["data"] for image in said.get("images", ())))
+        self._count(*(file.get("data") or file["text"] for file in said.get("files", ())))
         if role == "tool":
             self._add_result(position, _id(message.get("tool_call_id")), said)
             return
-        if "images" in said and role != "user":
-            raise ValueError("has an image, which only a user or a tool can give")
+        has_media = "images" in said or "files" in said
+        if has_media and role != "user":
+            raise ValueError("has an image or a file, which only a user or a tool can give")
 
         turn = cast(Turn, {"role": role, **said})
         if entries := message.get("tool_calls"):
             turn["calls"] = self._calls(entries)
-        if turn["text"].strip() or "images" in turn or "calls" in turn:
+        if turn["text"].strip() or has_media or "calls" in turn:
             self.turns.append(turn)
 
     def _calls(self, entries: Any) -> list[PastCall]:
@@ -157,9 +162,9 @@ def _arguments(given: Any) -> str:
     return written if is_plain_object else dumps(arguments)
 
 
-def _said(message: Mapping[str, Any]) -> Said:
+def _said(message: Mapping[str, Any], read_file: ReadFile) -> Said:
     content = message.get("content")
-    said = _content(message.get("refusal") if content is None else content)
+    said = _content(message.get("refusal") if content is None else content, read_file)
     if (name := message.get("name")) is not None:
         if not isinstance(name, str):
             raise ValueError("must have text as its name")
@@ -172,25 +177,43 @@ def _said(message: Mapping[str, Any]) -> Said:
     return said
 
 
-def _content(given: Any) -> Said:
+def _content(given: Any, read_file: ReadFile) -> Said:
     if isinstance(given, str | None):
         return Said(text=clean_text(given or ""))
     if not isinstance(given, list | tuple):
         raise ValueError("must have as its content text, or a list of parts")
     texts = []
     images = []
+    files = []
     for part in given:
         match part:
             case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
                 texts.append(text)
             case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
                 images.append(_image(url))
+            case {"type": "file", "file": file}:
+                found = _file(file, read_file)
+                if isinstance(found, bytes):
+                    images += to_content(found).images
+                else:
+                    files.append(found)
             case _:
-                raise ValueError("has a part that is neither text nor an image_url")
+                raise ValueError("has a part that is not text, an image_url or a file")
     said = Said(text=clean_text("\n".join(texts)))
     if images:
         said["images"] = images
+    if files:
+        said["files"] = files
     return said
+
+
+def _file(given: Any, read_file: ReadFile) -> bytes | Json:
+    if not (isinstance(given, Mapping) and isinstance(given.get("file_data"), str)):
+        raise ValueError("must give its file as file_data, in base64")
+    try:
+        return read_file(dict(given))
+    except UsageError as error:
+        raise ValueError(f"has a bad file. {str(error).removesuffix('.')}") from None
 
 
 def _image(url: str) -> Json:

@@ -6,6 +6,7 @@ from functools import partial
 from plainloop.core import history
 from plainloop.core.conversation import CallState
 from plainloop.core.decide import Action, Ask, Compact, Finish, Note, WrapUp, stopped_at
+from plainloop.core.files import stored_id
 from plainloop.core.prompts import READER
 from plainloop.core.records import ExcerptsData, Record, ReplyData
 from plainloop.core.settings import Rates
@@ -16,6 +17,7 @@ from plainloop.extensions.room.compaction import compact
 from plainloop.extensions.room.fitting import TooLarge, fit_budget, fit_context, fit_first_step
 from plainloop.runtime.active import ActiveRun, AgentRun
 from plainloop.runtime.ask import Request
+from plainloop.runtime.attaching import with_excerpt
 from plainloop.runtime.extension import Extension, Proceed, Setup
 from plainloop.runtime.run_view import RunView
 
@@ -59,6 +61,10 @@ class Room(Extension):
         for call in history.calls_in(active.state):
             if not call.excerpt and (excerpt := self._excerpt(active, call, call.result.text)):
                 previews[call.id] = excerpt
+            for number, file in enumerate(call.result.files, 1):
+                cut = with_excerpt(active, call, number, file)
+                if "preview" in cut and "preview" not in file:
+                    previews[stored_id(call, number)] = cut["preview"]
         if previews:
             active.journal.add("excerpts", ExcerptsData(previews=previews))
 
