@@ -1,13 +1,13 @@
-"""A shop's support desk: two agents, a question, a callback, and an approval with a deadline.
+"""A shop's support desk: two agents, files, a question, a callback, and an approval that expires.
 
-plainloop chat --agent examples/support_desk.py
+plainloop chat --agent examples/support_desk.py --file photo-of-the-kettle.jpg
 """
 
 import os
 
 from pydantic import BaseModel
 
-from plainloop import Agent, Context, Wait, tool
+from plainloop import Agent, Context, File, Wait, tool
 from plainloop.tools import ask_user
 
 MODEL = os.environ.get("PLAINLOOP_MODEL", "local")
@@ -26,6 +26,12 @@ def find_order(context: Context, order_id: str) -> dict:
     if order_id not in ORDERS:
         raise LookupError(f"There is no order {order_id}.")
     return ORDERS[order_id]
+
+
+@tool(read_only=True)
+def read_warranty() -> File:
+    """The terms on which a faulty item is taken back."""
+    return File(b"A faulty item is collected and refunded within two years.", "warranty.txt")
 
 
 @tool
@@ -58,6 +64,7 @@ agent = Agent(
     tools=[
         ask_user,
         find_order,
+        read_warranty,
         book_pickup,
         billing.as_handoff("transfer_to_billing", "Use this for any refund."),
     ],

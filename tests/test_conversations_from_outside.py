@@ -79,7 +79,8 @@ def test_resume_due_wakes_only_what_is_due(desk, cli):
 
 def test_the_chat_asks_in_place_and_typing_steers(desk, terminal):
     desk.script(use("ask_user", question="Which size?"), use("work"), "All done")
-    chat = terminal("chat", *FLAGS)
+    Path("list.txt").write_text("One kettle")
+    chat = terminal("chat", "--file", "list.txt", *FLAGS)
     chat.expect("Ctrl-D leaves.*>")
     chat.send("Order one\r")
     chat.expect("Your answer")
@@ -92,6 +93,7 @@ def test_the_chat_asks_in_place_and_typing_steers(desk, terminal):
     chat.expect("All done")
     said = [message["content"] for message in desk.requests[-1].messages[3:]]
     assert (said[0], said[-1]) == ("Large", "In blue")
+    assert desk.requests[-1].raw.count(b"One kettle") == 1
 
 
 async def test_many_workers_wake_a_run_once_after_a_restart(any_store):

@@ -1,6 +1,7 @@
 """The example of a support desk: in one piece, cut before each commit, and killed."""
 
 import asyncio
+import base64
 import itertools
 import random
 import runpy
@@ -9,14 +10,16 @@ from pathlib import Path
 import pytest
 from support.kills import cut_before, run_and_kill
 from support.replies import use
+from support.samples import PNG
 from support.server import SPECS
 from support.shop import note
 
-from plainloop import NotPending
+from plainloop import File, NotPending
 from plainloop.stores import open_store
 
 EXAMPLE = Path(__file__).parents[1] / "examples/support_desk.py"
 HISTORY = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Welcome."}]
+COMPLAINT = ["My kettle leaks.", File(PNG), File(b"Bought on 3 May", "receipt.txt")]
 STEERING = "It was the red one", "Thanks!"
 PLAN = [
     use("ask_user", question="Which order?"),
@@ -25,6 +28,7 @@ PLAN = [
     use("find_order", order_id="A1"),
     use("refund", order_id="A1", amount=35),
     use("transfer_to_desk"),
+    use("read_warranty"),
 ]
 
 
@@ -46,14 +50,14 @@ def ledger(name):
 
 async def serve_the_customer(agent, session):
     """As its front end would, from wherever the last try stopped. Keys make each message one."""
-    result = await agent.run("My kettle leaks.", session=session, key=session, history=HISTORY)
+    result = await agent.run(COMPLAINT, session=session, key=session, history=HISTORY)
     while result.status != "done":
         note("a step")
         choice = {}
         for pending in result.pending:
             text = STEERING[pending.kind == "approval"]
             key = f"{session} {text}"
-            result = await agent.run(text, session=session, steer=True, key=key)
+            result = await agent.run([text, File(b"A note")], session=session, steer=True, key=key)
             if pending.question:
                 choice = {"results": {pending.id: "A1"}}
             elif pending.kind == "result":
@@ -79,6 +83,8 @@ def assert_sound(agent, session, result, provider):
         assert effects == 1 or (effects == 0 and call.status == "unknown")
     last = agent.sessions.request(session, sum(record["type"] == "request" for record in records))
     assert [last.count(text.encode()) for text in STEERING] == [1, 1]
+    attached = base64.b64encode(PNG), b"Bought on 3 May", b"A note", b"within two years"
+    assert [last.count(one) for one in attached] == [1, 1, 2, 1]
     assert result.calls[0].result == "A1" and not provider.refused
 
 
