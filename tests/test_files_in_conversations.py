@@ -10,6 +10,7 @@ from support.files import REPORT, TEXT_ONLY, Cards, assert_rebuilt, file_part, f
 from support.pdfs import pdf
 from support.replies import use
 from support.samples import PNG, on_disk, sql
+from support.server import Raw
 
 from plainloop import Agent, File, UsageError, Wait, flow
 from plainloop.testing import ScriptedModel, call
@@ -215,3 +216,23 @@ def test_after_a_handoff_each_model_gets_its_own_form(provider):
     assert forms(provider) == ["pdf", "text", "text", "pdf"]
     assert_rebuilt(desk, provider)
     assert desk.sessions.replay("s", desk) is None
+
+
+def test_a_steering_message_that_does_not_fit_is_named_as_the_cause(provider):
+    agent = Agent(provider.model(TEXT_ONLY, window=6000), tools=[upload])
+    provider.script(use("upload"), otherwise="Fine")
+    (pending,) = agent.run_sync("Go", session="s").pending
+    agent.run_sync(File(LONG.encode()), session="s", steer=True)
+    result = agent.resume_sync("s", results={pending.id: File(b"Notes")})
+    assert "largest part is the message" in result.detail
+    assert agent.run_sync("Hello?", session="s").output == "Fine"
+
+
+def test_a_pdf_that_steers_gives_way_to_its_text_when_it_overflows(provider):
+    too_long = Raw({"error": {"message": "prompt is too long: 250000 tokens > 200000"}}, 400)
+    agent = Agent(provider.model("anthropic"), tools=[upload])
+    provider.script(use("upload"), too_long, otherwise="Fine")
+    (pending,) = agent.run_sync("Go", session="s").pending
+    agent.run_sync(report(), session="s", steer=True)
+    assert agent.resume_sync("s", results={pending.id: File(b"Notes")}).output == "Fine"
+    assert forms(provider) == [None, "pdf", "text"]

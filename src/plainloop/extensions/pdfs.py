@@ -7,6 +7,7 @@ still complains of a PDF.
 import re
 
 from plainloop.core import files
+from plainloop.core.conversation import Content
 from plainloop.core.records import PdfsRefusedData, ReplyData
 from plainloop.core.state import State
 from plainloop.errors import ModelError
@@ -42,8 +43,8 @@ def _first_suspect(state: State, error: ModelError, said: str) -> int | None:
     sent = [place.position for place in files.in_view(state) if place.file["as_pdf"]]
     taken_up_to = last_own_reply(state)
     new = [position for position in sent if position > taken_up_to]
-    # Compaction cannot shrink the run's own message, but its PDF takes far fewer tokens as text.
-    if error.kind == "overflow" and state.run.message_at in new:
+    # Compaction cannot shrink the run's own messages, but a PDF takes far fewer tokens as text.
+    if error.kind == "overflow" and any(_is_message_of_run(state, position) for position in new):
         return new[0]
     if not could_be_media(error, said, is_named=is_of_pdfs):
         return None
@@ -52,3 +53,8 @@ def _first_suspect(state: State, error: ModelError, said: str) -> int | None:
     if sent and (is_of_pdfs or error.status == 413):
         return sent[0]
     return None
+
+
+def _is_message_of_run(state: State, position: int) -> bool:
+    """Its first, or one that steers it."""
+    return position >= state.run.message_at and isinstance(state.history[position], Content)

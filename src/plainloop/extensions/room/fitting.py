@@ -1,5 +1,6 @@
 """When the history is shrunk, and when shrinking cannot help."""
 
+from plainloop.core.conversation import Content
 from plainloop.core.decide import Compact
 from plainloop.core.settings import Rates
 from plainloop.core.state import State
@@ -87,7 +88,10 @@ def _planned(state: State, limit: float) -> int:
 
 def _culprit(state: State) -> str:
     parts = {f"the {part}": state.size.parts[part] for part in (INSTRUCTIONS, TOOLS)}
-    parts["the message"] = sum(tokens for _, tokens in weigh(state.history[state.run.message_at]))
+    messages = [state.history[state.run.message_at]]
+    if isinstance(last := state.history[-1], Content) and last.role == "user":  # one that steers
+        messages.append(last)
+    parts["the message"] = max(sum(tokens for _, tokens in weigh(one)) for one in messages)
     largest = max(parts, key=parts.__getitem__)
     limits = state.run.limits.context, state.model.window, state.windows.learned(state.model)
     known = min(filter(None, limits), default=0)
