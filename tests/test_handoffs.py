@@ -4,7 +4,7 @@ import pytest
 from support.replies import Say, use
 from support.samples import add, statuses
 
-from plainloop import Agent, Limits, UsageError, tool
+from plainloop import Agent, Limits, UsageError, Wait, tool
 from plainloop.extensions import Deny, Extension
 from plainloop.testing import ScriptedModel, call
 
@@ -72,6 +72,20 @@ def test_agents_that_pass_it_to_and_fro_are_stopped():
     result = agent.run_sync("Go", session="s")
     assert result.status == "stopped" and result.usage.steps <= 8
     assert agent.run_sync("Hello?", session="s").output == "Sorry"
+
+
+def test_a_timeout_is_no_word_from_a_person():
+    def nap(turn: int):
+        raise Wait(1e-6, default=turn)
+
+    def model(other):
+        return ScriptedModel(*[[call("nap", turn=n), call(other)] for n in range(5)])
+
+    second = Agent(model("to_front"), name="billing", tools=[nap])
+    first = Agent(model("to_billing"), name="front", tools=[nap])
+    first.add_tools(second.as_handoff("to_billing", "For refunds."))
+    second.add_tools(first.as_handoff("to_front", "For the rest."))
+    assert "kept handing" in first.run_sync("Go").detail
 
 
 def test_the_limits_are_the_first_agents_and_are_shared():

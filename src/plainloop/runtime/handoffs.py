@@ -58,8 +58,14 @@ class _Handoffs(Tally):
     def add(self, record: Record) -> None:
         if record.type == "handoff" and "call" in record.data:
             self.count += 1
-        elif record.type in ("message", "decision"):
+        elif _is_from_a_person(record):
             self.count = 0
+
+
+def _is_from_a_person(record: Record) -> bool:
+    if record.type == "decision":
+        return record.data["decision"] != "timeout" and "expired" not in record.data
+    return record.type == "message"
 
 
 def reachable(agent: "AgentConfig") -> list["AgentConfig"]:
