@@ -118,6 +118,8 @@ def test_a_waiting_run_keeps_its_approval(store):
     done = agent.resume_sync("s", approve=[waiting.pending[0].id])
     assert statuses(done) == ["ok"] and said(model.requests[-1]) == ["Refund", "thanks!"]
     assert agent.run_sync("thanks!", session="s", steer=True, key="k") == done
+    (warning,) = agent.run_sync("Another", session="s", steer=True, key="k").warnings
+    assert "another input" in warning
 
 
 @pytest.mark.parametrize("then", ["message", "resume"])

@@ -7,13 +7,14 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from plainloop.core.state import Run, State
 from plainloop.core.text import Json, clean
 from plainloop.core.values import Event, Result, Usage
 from plainloop.errors import SessionBusy, UsageError
-from plainloop.runtime import runs
+from plainloop.runtime import runs, surprises
 from plainloop.runtime.cancelling import record_cancel
 from plainloop.runtime.journal import Journal, check_names, new_id
 from plainloop.runtime.lease import hold
@@ -37,6 +38,8 @@ async def steer(options: RunOptions, input: Any, session: str, key: str | None) 
     receipt = await post(options, message, session, key)
     if isinstance(receipt, Result):
         return receipt
+    if "checksum" in receipt and receipt["checksum"] != surprises.checksum(message):
+        options = replace(options, warnings=(surprises.OTHER_INPUT,))
     while True:
         with suppress(_InTheQueue):
             return await _once_it_is_free(options, session, receipt)
@@ -85,6 +88,9 @@ async def post(
         check_kind(options.runner, state.run)
         check_extensions(options.runner, state.run)  # or the message would get round them
 
+    receipt = {"after": state.seq, "nonce": new_id()}
+    if key is not None:
+        receipt["checksum"] = surprises.checksum(message)
     context = Context(session, options.user, options.caller.deps, "")
     runner = await options.runner.holding(state, context)
     message = await screened(runner, message, "user", options.caller, context, state.shared)
@@ -95,7 +101,6 @@ async def post(
         if options.emit:
             options.emit(Event("end", None, runner.name, result))
         return result
-    receipt = {"after": state.seq, "nonce": new_id()}
     posting = unread.post(store, user, session, clean(message), state.steered, receipt, key)
     return await uninterrupted(posting)
 
