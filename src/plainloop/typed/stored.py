@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from operator import or_
 from types import SimpleNamespace
-from typing import Any, Self, get_type_hints
+from typing import Any, Self, cast, get_type_hints
 
 from typing_extensions import TypeAliasType
 
@@ -75,7 +75,8 @@ class Codec:
 
         if self.is_storable:
             return _adapter(self.kind).validate_python(value, by_name=True)
-        alias = TypeAliasType("alias", self.kind)  # a dataclass itself takes no config
+        # In an alias, because pydantic takes no config for a dataclass itself.
+        alias = cast(Any, TypeAliasType)("alias", self.kind)
         adapter = TypeAdapter(alias, config={"arbitrary_types_allowed": True})
         return adapter.validate_python(value, by_name=True)
 
