@@ -22,7 +22,9 @@ from plainloop import (
     flow,
     tool,
 )
+from plainloop.cli.approvals import show_pending
 from plainloop.extensions import Extension
+from plainloop.runtime.outside import Typed
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Python, ask_user
 
@@ -305,3 +307,31 @@ def test_deadlines_are_found_again_when_the_index_is_lost(store, later):
     sql(store, "DELETE FROM lookups")
     due = agent._store.lookups.due
     assert [asyncio.run(due(time.time() + ahead, None)) for ahead in (-60, 60)] == [[], [("", "s")]]
+
+
+@pytest.mark.parametrize("seconds", [1e12, 1e18])
+def test_a_deadline_beyond_the_calendar_can_be_shown(seconds):
+    def remind():
+        raise Wait(seconds)
+
+    agent = Agent(ScriptedModel(call("remind")), tools=[remind])
+    (pending,) = agent.run_sync("Go", session="s").pending
+    assert "far future" in show_pending(pending) and "far future" in agent.sessions.show("s")
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "text"),
+    [
+        (str | None, "[urgent] Call me", "[urgent] Call me"),
+        (str | None, "null", "null"),
+        (list[int] | str, "[1,2]", "[1, 2]"),
+        (bool | None, "null", ""),
+    ],
+)
+def test_a_typed_answer_is_text_or_json_as_its_type_needs(kind, typed, text):
+    def ask() -> kind:
+        raise Wait
+
+    agent = Agent(ScriptedModel(call("ask"), "Done"), tools=[ask])
+    (pending,) = agent.run_sync("Go", session="s").pending
+    assert agent.resume_sync("s", results={pending.id: Typed(typed)}).calls[0].result == text

@@ -24,4 +24,7 @@ def span(seconds: float) -> str:
 
 
 def clock(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")
+    try:
+        return datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")
+    except (ValueError, OverflowError, OSError):  # a deadline can lie beyond the calendar
+        return "the far future"

@@ -5,7 +5,8 @@ part of the store. So the hooks work on a rehearsal, and what they record is pos
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from plainloop.typed.stored import Codec
 
 
 class Typed(NamedTuple):
-    """What a person typed: a value without its quotes, or JSON for an object or a list."""
+    """What a person typed: a value without its quotes, or JSON."""
 
     text: str
 
@@ -101,17 +102,25 @@ def _as_result(asked: Asked, value: Any) -> Content:
     try:
         return asked.tool._encode(_valid(Codec(asked.tool._returns()), value))
     except Exception as error:  # the user's validators can raise anything
+        problem = explain(error).removesuffix(".")
         raise UsageError(
-            f"That is no result of {asked.call.name}: {explain(error)} The call still waits."
+            f"That is no result of {asked.call.name}: {problem}. The call still waits."
         ) from None
 
 
 def _valid(codec: Codec, value: Any) -> Any:
     if not isinstance(value, Typed):
         return codec.validate(value)
+    likely: Callable[[str], Any] = codec.validate
+    other: Callable[[str], Any] = codec.parse
     if codec.kind is not str and value.text.lstrip().startswith(("{", "[")):
-        return codec.parse(value.text)
-    return codec.validate(value.text)
+        likely, other = other, likely
+    try:
+        return likely(value.text)
+    except ValueError:
+        with suppress(ValueError):
+            return other(value.text)
+        raise
 
 
 async def _screened(asked: Asked, content: Content, state: State, context: Context) -> Json:
