@@ -136,6 +136,7 @@ class TestLlamaCpp:
         port = free_port()
         arguments = "-m", files.model_file(""), "--port", port, "-c", 4096, "-np", 1, "--temp", 0
         arguments += "--jinja", "--chat-template", JINJA, "--offline"
+        arguments += "--reasoning-budget", 16  # conda-forge's build can take two seconds a token
         log = tmp_path_factory.mktemp("llama") / "log"
         with serving("llama-server", arguments, f"http://127.0.0.1:{port}", log):
             yield f"http://127.0.0.1:{port}/v1"
