@@ -100,7 +100,8 @@ async def test_messages_join_a_busy_run_once_and_in_order(provider, user, gate):
     assert (await ana.ended(run))["output"] == "Both."
     assert said(provider.requests[-1]) == ["Go", "One", "Two"]
 
-    assert (await steer(ana, "One", "k")).data["id"] == run
+    plain = {"agent": "shop", "input": "One", "session": "s"}
+    assert (await ana.post("/v1/runs", {"Idempotency-Key": "k"}, **plain)).data["id"] == run
     later = (await steer(ana, "Three")).data["id"]
     assert later != run and (await ana.ended(later))["output"] == "Again."
 

@@ -115,6 +115,8 @@ def test_a_waiting_run_keeps_its_approval(store):
     waiting = agent.run_sync("Refund", session="s", steer=True)
     for _ in range(2):
         assert agent.run_sync("thanks!", session="s", steer=True, key="k") == waiting
+    with pytest.raises(UsageError, match="belongs to a steering message"):
+        agent.run_sync("thanks!", session="s", key="k")
     done = agent.resume_sync("s", approve=[waiting.pending[0].id])
     assert statuses(done) == ["ok"] and said(model.requests[-1]) == ["Refund", "thanks!"]
     assert agent.run_sync("thanks!", session="s", steer=True, key="k") == done

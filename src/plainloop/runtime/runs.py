@@ -84,6 +84,7 @@ async def start_held(
         if is_named:
             select, user = options.store.db.select, options.user or ""
             await accepted.refuse_if_active(select, user, journal.session)
+            await unread.refuse_if_posted(journal, key)
         return await _begin(options, journal, message, key)
     if surprises.had_other_input(same, message):
         options = replace(options, warnings=(surprises.OTHER_INPUT,))

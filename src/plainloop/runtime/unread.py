@@ -5,6 +5,7 @@ before a request, before an answer may end the run, and before any new message.
 """
 
 from plainloop.core.text import Json
+from plainloop.errors import UsageError
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.screening import add_screened
 from plainloop.stores import unread
@@ -12,6 +13,14 @@ from plainloop.stores import unread
 
 async def unread_messages(journal: Journal) -> list[Json]:
     return await unread.after(journal.store, journal.lease.session, journal.root.steered)
+
+
+async def refuse_if_posted(journal: Journal, key: str | None) -> None:
+    """Or the message would be read twice, and its second copy would withdraw what waits."""
+    if key is None or not journal.state.runs:
+        return
+    if await unread.receipt_for(journal.store.db.select, journal.user or "", journal.session, key):
+        raise UsageError("This key belongs to a steering message. Repeat it with steer=True.")
 
 
 async def read_between_steps(journal: Journal) -> None:

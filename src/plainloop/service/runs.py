@@ -76,9 +76,7 @@ class Runs:
         user, runner = caller.user, self.runner(agent)
         body = request_key and hashlib.sha256(dumps([agent, session, message]).encode()).hexdigest()
         request = request_key, body
-        steering = None
-        if steer and session:
-            steering = Steering(self.store, self.jobs, user, session, request)
+        steering = Steering(self.store, self.jobs, user, session, request) if session else None
         if request_key and (known := await self._known(user, request, steering)):
             return known  # before its hooks see the message a second time
         if session and "history" in message and await self._exists(user, session):
@@ -94,7 +92,7 @@ class Runs:
             await quota.admit(sql, user, *_first_request(runner, message))
 
         join = None
-        if steering:
+        if steer and steering:
             read = (await load(self.store, user, session)).steered
             join = partial(steering.join, unused=job, message=message, read=read)
         limited = caller.tokens_per_day or caller.cost_per_day
@@ -107,7 +105,7 @@ class Runs:
     async def _known(self, user: str, request: RequestKey, steering: Steering | None) -> Job | None:
         known = await self.jobs.known(user, request)
         if steering and not known:
-            return await self.store.db.transact(steering.known)
+            return await steering.known(self.store.db.select)
         return known
 
     async def _exists(self, user: str, session: str) -> bool:
