@@ -27,14 +27,25 @@ class Work:
     """The address to listen on."""
     drain: float = 25
     """After SIGTERM, the seconds that runs get to finish before they are handed over."""
+    webhook: str | None = None
+    """A URL that is told of each run that waits or ends."""
+    webhook_secret: str | None = None
+    """To sign with. Better set PLAINLOOP_WEBHOOK_SECRET, which no list of processes shows."""
 
     def service(self, operator_approvals: bool = False) -> "Service":
+        from plainloop.service.receiver import receiver_at
         from plainloop.service.service import Service
 
+        receiver = receiver_at(self.webhook, self.webhook_secret)
         store = service_store(self.agent, self.store)
         agents = load_agents(self.agent)
         return Service(
-            agents, store, self.queue, self.workers, operator_approvals=operator_approvals
+            agents,
+            store,
+            self.queue,
+            self.workers,
+            operator_approvals=operator_approvals,
+            receiver=receiver,
         )
 
 

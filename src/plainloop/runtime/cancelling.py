@@ -173,6 +173,8 @@ async def cancel(
             await asyncio.sleep(0.05)
         if await _cancel_if_begun(store, user, session, signature, job_key):
             was_cancelled = True
+    if job_key and was_cancelled:
+        await accepted.end_if_waiting(store, owner, session, job_key)
     return was_cancelled
 
 

@@ -21,6 +21,7 @@ from plainloop.server.gate import service_of
 from plainloop.server.origins import allow, checked
 from plainloop.server.refusals import HANDLED, refusal
 from plainloop.server.sign_in import OfRequest, OwnSignIn, by_key
+from plainloop.service.receiver import receiver_at
 from plainloop.service.service import WORKERS, Service
 
 _PAGE = Path(__file__).with_name("page")
@@ -62,6 +63,8 @@ def create_app(
     user: OfRequest | None = None,
     operator: OfRequest | None = None,
     origins: Iterable[str] = (),
+    webhook: str | None = None,
+    webhook_secret: str | None = None,
 ) -> FastAPI:
     """An app that serves these agents and flows, each under its name.
 
@@ -74,12 +77,23 @@ def create_app(
         user: Your own sign-in in place of keys: from the request to its user's name, or to None.
         operator: From the request to whether its user is an operator. By default nobody is.
         origins: The sites that may call it from a browser, such as "https://shop.example".
+        webhook: A URL that is told of each run that waits or ends.
+        webhook_secret: To sign with, as in "whsec_...". By default PLAINLOOP_WEBHOOK_SECRET.
     """
     sites = checked(origins)
     sign_in = None
     if user is not None or operator is not None:
         sign_in = OwnSignIn(user, operator, sites)  # type: ignore[arg-type]
-    service = Service(agents, store, queue, workers, deps, operator_approvals=operator_approvals)
+    receiver = receiver_at(webhook, webhook_secret)
+    service = Service(
+        agents,
+        store,
+        queue,
+        workers,
+        deps,
+        operator_approvals=operator_approvals,
+        receiver=receiver,
+    )
     return app_for(service, sites, sign_in)
 
 

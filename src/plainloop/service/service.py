@@ -20,10 +20,13 @@ from plainloop.service.deadlines import wake_what_is_due
 from plainloop.service.feeds import Feeds
 from plainloop.service.jobs import Jobs
 from plainloop.service.metrics import Metrics
+from plainloop.service.receiver import Receiver
 from plainloop.service.runs import Runs
+from plainloop.service.webhooks import RENEW_SECONDS, Webhooks
 from plainloop.service.worker import Worker
 from plainloop.stores import open_store
 from plainloop.stores.holders import beat_seconds
+from plainloop.stores.outbox import Outbox
 
 log = logging.getLogger("plainloop.service")
 
@@ -42,6 +45,7 @@ class Service:
         deps: Callable[[str], Any] | None = None,
         *,
         operator_approvals: bool = False,
+        receiver: Receiver | None = None,
     ) -> None:
         given = agents.values() if isinstance(agents, Mapping) else ()
         if not given or not all(isinstance(agent, Runnable) for agent in given):
@@ -57,6 +61,7 @@ class Service:
         runners = {name: agent._runner for name, agent in agents.items()}
         parts = self.store, Jobs(self.store), self.feeds, deps or (lambda user: None), self._wake
         self.runs = Runs(runners, *parts, operator_approvals)
+        self._receiver = receiver
         self.reset()
 
     def reset(self) -> None:
@@ -68,6 +73,7 @@ class Service:
 
             self._cluster = Cluster(self._queue, list(self.runs.runners), self.feeds)
         self.worker = Worker(self.runs, self._slots, self.metrics, self._publish)
+        self._webhooks = self._receiver and Webhooks(self._receiver, Outbox(self.store.db))
         self._tasks: list[asyncio.Task[None]] = []
         self._seen: dict[str, tuple[int, bool]] = {}
 
@@ -100,11 +106,18 @@ class Service:
             chores += [(cluster.hear_events, 1)] if serving else []
             answer = partial(cluster.answer_calls, worker.wake, lambda: worker.has_room)
             chores += [(answer, 1)] if self._slots else []
-        self._tasks = [
-            # Not in the context of whichever request came first.
-            asyncio.create_task(_for_ever(*chore), context=contextvars.Context())
-            for chore in chores
-        ]
+        if webhooks := self._webhooks:
+            chores += [(webhooks.send_webhooks, 0)]
+        work = [self._once_subscribed(*chore) for chore in chores]
+        work += [_for_ever(webhooks.subscribe, RENEW_SECONDS)] if webhooks else []
+        # Not in the context of whichever request came first.
+        self._tasks = [asyncio.create_task(one, context=contextvars.Context()) for one in work]
+
+    async def _once_subscribed(self, chore: Callable[[], Awaitable[None]], pause: float) -> None:
+        """A run that ended before that would go untold."""
+        if self._webhooks:
+            await self._webhooks.subscribed.wait()
+        await _for_ever(chore, pause)
 
     async def stop(
         self, seconds: float = DRAIN_SECONDS, hurry: Callable[[], bool] = lambda: False
@@ -116,6 +129,8 @@ class Service:
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=3)
+        if self._webhooks:
+            await self._webhooks.stop()
 
     def _wake(self) -> None:
         if self._cluster:
@@ -127,6 +142,8 @@ class Service:
         self.feeds.publish(job, event)
         if self._cluster:
             self._cluster.publish(job, event)
+        if self._webhooks and event.type == "end":
+            self._webhooks.wake()
 
     async def _look(self) -> None:
         """For jobs that no call told of."""

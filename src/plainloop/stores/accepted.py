@@ -180,3 +180,11 @@ async def withdraw(store: Store, user: str, session: str, key: str) -> bool:
         return True
 
     return await store.db.transact(work)
+
+
+async def end_if_waiting(store: Store, user: str, session: str, key: str) -> None:
+    """For a run that was cancelled after it began to wait, and before its worker had said so."""
+    query = f"""
+        UPDATE jobs SET status = 'cancelled', updated = epoch()
+        WHERE {_OF_SESSION} AND key = ? AND status = 'waiting'"""
+    await store.db.change(query, user, session, key)

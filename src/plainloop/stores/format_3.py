@@ -85,6 +85,65 @@ _POSTGRES_TRIGGER = """
     *_keeping_lookups(lambda name: f"(NEW.data::json ->> '{name}')")
 )
 
+# See outbox.py.
+_OUTBOX = [
+    """CREATE TABLE outbox (
+        id TEXT PRIMARY KEY,
+        job TEXT NOT NULL,
+        status TEXT NOT NULL,
+        created DOUBLE PRECISION NOT NULL,
+        due DOUBLE PRECISION NOT NULL DEFAULT 0,
+        tries INTEGER NOT NULL DEFAULT 0,
+        holder TEXT
+    )""",
+    "CREATE INDEX due_notices ON outbox (due, created)",
+    "CREATE INDEX notices_of_job ON outbox (job)",
+    "CREATE INDEX held_notices ON outbox (holder) WHERE holder IS NOT NULL",
+    "CREATE TABLE outbox_subscription (id INTEGER PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+]
+_WAITS_OR_ENDS = "NEW.status != OLD.status AND NEW.status NOT IN ('queued', 'running')"
+_ADD_NOTICE = """
+    INSERT INTO outbox (id, job, status, created)
+    SELECT 'msg_' || {random}, NEW.id, NEW.status, {now}
+    FROM outbox_subscription WHERE expires > {now};"""
+# A waiting run is ended in its journal alone, by a cancel or by a later message.
+_END_WAITING_JOB = """
+    UPDATE jobs SET status = 'cancelled', updated = {now}
+    WHERE EXISTS (SELECT 1 FROM outbox_subscription WHERE outbox_subscription.expires > {now})
+      AND ("user", session) = (SELECT "user", name FROM sessions WHERE sessions.id = NEW.session)
+      AND status = 'waiting'
+      AND key = (SELECT {key} FROM events WHERE events.session = NEW.session
+                 AND type = 'start' AND seq < NEW.seq ORDER BY seq DESC LIMIT 1);"""
+
+# Not epoch(), which another program that writes to the file does not have.
+_SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
+_SQLITE_OUTBOX = [
+    *_OUTBOX,
+    f"""CREATE TRIGGER add_notice AFTER UPDATE OF status ON jobs WHEN {_WAITS_OR_ENDS}
+        BEGIN {_ADD_NOTICE.format(random="lower(hex(randomblob(16)))", now=_SQLITE_NOW)} END""",
+    f"""CREATE TRIGGER end_waiting_job AFTER INSERT ON events
+        WHEN CASE NEW.type WHEN 'end' THEN json_extract(NEW.data, '$.status') END = 'cancelled'
+        BEGIN {_END_WAITING_JOB.format(key="json_extract(data, '$.key')", now=_SQLITE_NOW)} END""",
+]
+_POSTGRES_FUNCTION = """
+    CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SET search_path = plainloop
+      AS $$ BEGIN {} RETURN NULL; END $$"""
+_POSTGRES_OUTBOX = [
+    *_OUTBOX,
+    _POSTGRES_FUNCTION.format(
+        "add_notice",
+        _ADD_NOTICE.format(random="replace(gen_random_uuid()::text, '-', '')", now="epoch()"),
+    ),
+    f"""CREATE TRIGGER add_notice AFTER UPDATE OF status ON jobs FOR EACH ROW
+        WHEN ({_WAITS_OR_ENDS}) EXECUTE FUNCTION add_notice()""",
+    _POSTGRES_FUNCTION.format(
+        "end_waiting_job", _END_WAITING_JOB.format(key="data::json ->> 'key'", now="epoch()")
+    ),
+    """CREATE TRIGGER end_waiting_job AFTER INSERT ON events FOR EACH ROW
+        WHEN (CASE NEW.type WHEN 'end' THEN NEW.data::json ->> 'status' END = 'cancelled')
+        EXECUTE FUNCTION end_waiting_job()""",
+]
+
 # Under format 2, a run was left for good if the library or the command line died carrying it on.
 _STRANDED_RUNS = [
     """UPDATE jobs SET status = 'queued', reopen = 0
@@ -159,5 +218,5 @@ _POSTGRES_USAGE = [
 
 
 _TABLES = [*_CONTENTS, _KEPT_DECISIONS, *_CACHES]
-SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_TABLES, _SQLITE_TRIGGER]
-POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_TABLES, _POSTGRES_TRIGGER]
+SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_TABLES, _SQLITE_TRIGGER, *_SQLITE_OUTBOX]
+POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_TABLES, _POSTGRES_TRIGGER, *_POSTGRES_OUTBOX]

@@ -245,7 +245,8 @@ class Store(ABC):
     async def delete_in(self, sql: Query, lease: Lease) -> None:
         owner = 'SELECT "user", name FROM sessions WHERE id = ?'
         jobs = f'SELECT id FROM jobs WHERE ("user", session) = ({owner})'
-        await sql(f"DELETE FROM job_messages WHERE job IN ({jobs})", lease.session)
+        for table in ("job_messages", "outbox"):
+            await sql(f"DELETE FROM {table} WHERE job IN ({jobs})", lease.session)
         for table in ("run_keys", "jobs"):
             await sql(f'DELETE FROM {table} WHERE ("user", session) = ({owner})', lease.session)
         await sql("DELETE FROM sessions WHERE id = ?", lease.session)
