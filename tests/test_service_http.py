@@ -141,7 +141,7 @@ async def endless():
         ("runs", '{"agent": "none", "input": "Hi"}', 404, "There are: shop"),
         ("runs/%00/cancel", "", 400, "NUL"),
         ("approvals/x", '{"decision": "yes"}', 422, "'approve' or 'deny'"),
-        ("chat/completions", chat("Hi", tools=[{}]), 422, "calls its own"),
+        ("chat/completions", chat("Hi", tools=[{}], tool_choice="required"), 422, "calls its own"),
         (
             "chat/completions",
             chat([{"type": "image_url", "image_url": {"url": "http://x"}}]),

@@ -161,6 +161,7 @@ def _start(state: State, data: StartData) -> None:
         checksum=data.get("checksum"),
         agent=data["agent"],
         require=data["require"],
+        answer_schema=data.get("answer_schema"),
         extensions=data.get("extensions", []),
         message_at=len(state.history),
         opened_seq=state.seq,

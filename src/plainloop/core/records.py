@@ -79,6 +79,7 @@ class StartData(ResumeData):
     refused: NotRequired[bool]  # an extension refused the message, so there is no text
     earlier: NotRequired[list[list[str]]]  # the role and text of messages that a client has kept
     history: NotRequired[list[Turn]]
+    answer_schema: NotRequired[Json]  # which this run's answer must fit, beside the output type
     flow: NotRequired[bool]
     steer: NotRequired[int]  # the message's number, if it was sent to a run that ended too soon
     call: NotRequired[str]  # of a child: the parent's call that runs it

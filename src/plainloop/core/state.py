@@ -63,6 +63,7 @@ class Run:
     checksum: str | None = None  # of the input that came with the key
     agent: str | None = None
     require: list[str] = field(default_factory=list)
+    answer_schema: Json | None = None
     extensions: list[str] = field(default_factory=list)
     message_at: int = 0  # the position of its message in the history
 

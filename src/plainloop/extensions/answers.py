@@ -85,7 +85,7 @@ def _fault_of(active: AgentRun, reply: Reply) -> tuple[str, str] | None:
         return "echoed_error", ""
     if missing := _not_yet_succeeded(state.run):
         return "required", ", ".join(missing)
-    if (problem := active.agent.output.problem(reply.text)) is not None:
+    if (problem := active.answer_problem(reply.text)) is not None:
         return "output", problem
     return None
 

@@ -18,6 +18,7 @@ from plainloop.runtime.extension import Chain, Extension, Setup
 from plainloop.runtime.journal import Journal
 from plainloop.runtime.run_view import RunView
 from plainloop.tool import Tool
+from plainloop.typed.answer_schema import misfit
 from plainloop.typed.context import Context
 
 if TYPE_CHECKING:
@@ -109,6 +110,14 @@ class AgentRun(ActiveRun):
         """The kernel never asks for one. The extension that did carries it out."""
         for extension in self.chain.having["_compact"]:
             await extension._compact(self, action)
+
+    def answer_problem(self, text: str) -> str | None:
+        """What to change in an answer that does not fit the output type, or the run's schema."""
+        output, schema = self.agent.output, self.run.answer_schema
+        problem = output.problem(text)
+        if problem is not None or schema is None:
+            return problem
+        return misfit(schema, output.as_given_out(text))
 
     @property
     def listed(self) -> list[str]:

@@ -123,7 +123,7 @@ def _has_only_notes_lately(state: State) -> bool:
 
 def _with_valid_output(active: AgentRun, finish: Finish) -> Finish:
     """The caller never gets an answer that does not fit the output type."""
-    problem = None if finish.output is None else active.agent.output.problem(finish.output)
+    problem = None if finish.output is None else active.answer_problem(finish.output)
     if problem is None:
         return finish
     if finish.status == "done":

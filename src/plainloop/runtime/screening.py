@@ -62,6 +62,7 @@ async def screened(
         passed = {**message, "text": "", "images": [], "earlier": [], "refused": True}
         passed.pop("history", None)
         passed.pop("files", None)
+        passed.pop("answer_schema", None)
         rehearsal.stop(refused.detail, refused.source, failed=refused.failed)
     then = [[record.type, record.data] for record in rehearsal.state.run.records[1:]]
     return {**passed, _THEN: then}

@@ -1,20 +1,19 @@
 """Each agent as an OpenAI-compatible model."""
 
-import base64
 import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import HTTPException, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
 
-from plainloop.core.text import Json, dumps
+from plainloop.core.text import Json, dumps, parse_json, unfenced
 from plainloop.core.values import Event
-from plainloop.errors import StoreError, UsageError
+from plainloop.errors import StoreError
 from plainloop.runtime.runner import Runner
+from plainloop.server.chat_requests import Completion, message_of
 from plainloop.server.gate import Admitted, api
 from plainloop.server.refusals import error_body
 from plainloop.server.runs import RequestKey
@@ -27,37 +26,6 @@ router = api("OpenAI")
 # Its clients would send the request again, and the run may have had effects.
 _NO_RETRY = {"x-should-retry": "false"}
 _CUT_OFF = "This server is stopping, or cannot reach its store. The run goes on as {}."
-
-
-class Picture(BaseModel):
-    url: str
-
-
-class Part(BaseModel):
-    type: Literal["text", "image_url"]
-    text: str = ""
-    image_url: Picture | None = None
-
-
-class Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None = None
-
-    @property
-    def text(self) -> str:
-        parts = self.content or ""
-        return parts if isinstance(parts, str) else "\n".join(p.text for p in parts if p.text)
-
-
-class Completion(BaseModel):
-    """Other fields, such as `temperature`, are ignored: the agent has its own settings."""
-
-    model: str
-    messages: list[Message] = Field(min_length=1, max_length=10_000)
-    stream: bool | None = False
-    stream_options: dict[str, Any] | None = None
-    n: Literal[1] | None = 1
-    tools: list[Any] | None = None
 
 
 @router.get("/models")
@@ -78,14 +46,14 @@ async def complete(
     """One run, in a new session that begins with these messages."""
     runs = request.service.runs
     runner = runs.runner(body.model)
-    job = await runs.submit(
-        request.caller, body.model, _message(runner, body), None, idempotency_key
-    )
+    message = await message_of(runner, body)
+    job = await runs.submit(request.caller, body.model, message, None, idempotency_key)
+    is_json = "answer_schema" in message
     stream = Stream(runs, job, 0)
     head = {"id": job.id, "created": int(time.time()), "model": job.agent}
     if body.stream:
         usage = bool((body.stream_options or {}).get("include_usage"))
-        return EventStream(_chunks(stream, _Words(runner), head, usage))
+        return EventStream(_chunks(stream, _Words(runner, is_json), head, usage))
     ends = []
     with suppress(StoreError):
         async with aclosing(stream.batches()) as batches:
@@ -98,7 +66,7 @@ async def complete(
             wait = {"Retry-After": str(over_quota().retry_after)}
             raise HTTPException(429, failure, _NO_RETRY | wait)
         raise HTTPException(502, failure, _NO_RETRY)
-    said = {"role": "assistant", "content": _answer(result)}
+    said = {"role": "assistant", "content": None, **_said(result, runner, is_json)}
     choice = {"index": 0, "message": said, "finish_reason": _finish(result)}
     whole = {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
     return JSONResponse(head | whole | _about(result))
@@ -108,44 +76,17 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "plainloop"}
 
 
-def _message(runner: Runner, body: Completion) -> Json:
-    """A caller's system message goes in as their own words. The instructions are the agent's."""
-    *before, last = body.messages
-    if body.tools:
-        raise UsageError("tools cannot be given: an agent calls its own.")
-    if last.role != "user":
-        raise UsageError("The last message must be the user's.")
-    parts = last.content if isinstance(last.content, list) else []
-    images = [_image(part.image_url.url) for part in parts if part.image_url]
-    message = runner.message([last.text, *images] if images else last.text, ())
-    earlier = [
-        ["assistant" if m.role == "assistant" else "user", m.text] for m in before if m.text.strip()
-    ]
-    if earlier and earlier[0][0] == "assistant":  # which some providers refuse
-        earlier.insert(0, ["user", "Hello."])
-    return message | ({"earlier": earlier} if earlier and not runner.is_flow else {})
-
-
-def _image(url: str) -> bytes:
-    kind, _, data = url.partition(";base64,")
-    if kind.startswith("data:"):
-        with suppress(ValueError):
-            return base64.b64decode(data)
-    raise UsageError("An image must be a base64 data: URL. The service fetches none.")
-
-
 class _Words:
     """What is streamed. Text that has gone out cannot be taken back, so what follows is added."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._live = not runner.is_flow and runner.output.kind is str
+    def __init__(self, runner: Runner, is_json: bool) -> None:
+        self._runner, self._is_json = runner, is_json
+        self._live = not (runner.is_flow or is_json) and runner.output.kind is str
         self._children = 0  # at work, whose words are not the answer
         self._sent = self._reply = ""  # of the reply that is being written
 
     def hear(self, event: Event) -> str:
         self._children += {"child_start": 1, "child_resume": 1, "child_end": -1}.get(event.type, 0)
-        if event.type == "end":
-            return self._catch_up(_answer(event.data), final=True)
         if not self._live or self._children > 0:
             return ""
         if event.type in ("request", "discarded"):
@@ -154,6 +95,11 @@ class _Words:
             self._reply += event.data
             return self._catch_up(self._reply, final=False)
         return ""
+
+    def last(self, result: Json) -> Json:
+        """The delta that completes the answer."""
+        said = _said(result, self._runner, self._is_json)
+        return {field: self._catch_up(text, final=True) for field, text in said.items()}
 
     def _catch_up(self, text: str, *, final: bool) -> str:
         """A second try that repeats the first is passed over for as long as it does."""
@@ -185,6 +131,8 @@ async def _chunks(stream: Stream, words: _Words, head: Json, usage: bool) -> Asy
     if not result:
         yield _data(error_body(503, _CUT_OFF.format(head["id"])))
         return
+    if any((delta := words.last(result)).values()):
+        yield chunk(delta)
     yield chunk({}, _finish(result), **_about(result))
     yield (chunk(None, usage=_usage(result)) if usage else b"") + b"data: [DONE]\n\n"
 
@@ -198,6 +146,17 @@ def _failure(result: Json) -> str | None:
     return (
         f"{result['detail'] or 'It was cancelled.'} The run is {result['id']}." if failed else None
     )
+
+
+def _said(result: Json, runner: Runner, is_json: bool) -> Json:
+    """A client that asked for JSON parses `content`, so any other words are a `refusal`."""
+    if not is_json:
+        return {"content": _answer(result)}
+    if result["output"] is None and result["status"] != "done":
+        return {"refusal": _answer(result)}
+    output = result["output"]
+    value = parse_json(unfenced(output)) if runner.output.kind is str else output
+    return {"content": dumps(value)}
 
 
 def _answer(result: Json) -> str:

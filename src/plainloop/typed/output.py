@@ -3,8 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from plainloop.core.text import Json, unfenced
+from plainloop.core.text import Json, dumps, unfenced
 from plainloop.errors import UsageError
+from plainloop.typed.content import jsonable
 from plainloop.typed.parameters import explain
 from plainloop.typed.schema import tidy
 
@@ -30,6 +31,10 @@ class Output:
         except ValueError as error:
             return str(error)
         return None
+
+    def as_given_out(self, text: str) -> str:
+        """A valid answer as the service sends it. A typed one gains its defaults."""
+        return text if self.schema is None else dumps(jsonable(self.parse(text)))
 
     def parse(self, text: str) -> Any:
         """The answer as a value, or a ValueError that says what to change."""

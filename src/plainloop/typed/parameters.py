@@ -79,7 +79,7 @@ def from_schema(schema: Json, function: Callable[..., Any]) -> Parameters:
         if not validator.is_valid(arguments):
             arguments = read_scalars(arguments, schema, schema)
             if errors := list(validator.iter_errors(arguments)):
-                raise ValueError(_listed([(error.path, error.message) for error in errors]))
+                raise ValueError(listed([(error.path, error.message) for error in errors]))
         return copy.deepcopy(arguments)  # a tool may change them, and the state holds these
 
     parameters = inspect.signature(function).parameters.values()
@@ -93,11 +93,11 @@ def explain(error: Exception) -> str:
     from pydantic import ValidationError
 
     if isinstance(error, ValidationError):
-        return _listed([(problem["loc"], problem["msg"]) for problem in error.errors()])
+        return listed([(problem["loc"], problem["msg"]) for problem in error.errors()])
     return shorten(str(error), 1200)
 
 
-def _listed(problems: Sequence[tuple[Iterable[object], str]]) -> str:
+def listed(problems: Sequence[tuple[Iterable[object], str]]) -> str:
     lines = (
         f"{'.'.join(map(str, place))}: {text}".removeprefix(": ") for place, text in problems[:5]
     )
