@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 TASK ?= How many days are left until the end of this month, and what is 17.5% of 2,340?
 MCP_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
+# The front-end clients need Node 22, which npm has as a package for Linux. Elsewhere, install it yourself.
+NODE_22 := $(if $(filter Linux,$(shell uname -s)),node-linux-$(if $(filter aarch64 arm64,$(shell uname -m)),arm64,x64)@22.24.0)
+CLIENTS := ai@7.1.5 @ag-ui/client@1.0.5 $(NODE_22)
 export TASK
 
 .PHONY: demo test lint test-model test-servers soak bench eval programs
@@ -80,7 +83,7 @@ programs: | $(BIN)/pip
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \
 	else echo "Some tests will be skipped. To run them: sudo apt-get install$$missing" >&2; fi
-	@! command -v npm >/dev/null || $(MAKE) --no-print-directory --silent .venv/.mcp-servers
+	@! command -v npm >/dev/null || $(MAKE) --no-print-directory --silent .venv/.mcp-servers .venv/.clients
 	@if command -v micromamba >/dev/null; then $(MAKE) --no-print-directory --silent .venv/.pgvector; \
 	else echo "The pgvector test will be skipped. To run it, install micromamba." >&2; fi
 
@@ -98,4 +101,8 @@ programs: | $(BIN)/pip
 
 .venv/.mcp-servers: Makefile
 	npm install --prefix .venv --no-save --no-audit --no-fund --ignore-scripts --loglevel error $(MCP_SERVERS)
+	@touch $@
+
+.venv/.clients: Makefile
+	npm install --prefix .venv/clients --no-save --no-audit --no-fund --ignore-scripts --loglevel error $(CLIENTS)
 	@touch $@

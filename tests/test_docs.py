@@ -166,6 +166,8 @@ def test_the_tutorials_have_the_same_code():
 @pytest.mark.parametrize("page", sorted(set(PAGES) - set(TUTORIALS)), ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(clone, capfd, page):
     for language, code in blocks(page):
+        if page.name == "front-ends.md" and language in ("js", "jsx"):
+            continue  # test_front_ends.py runs all of it but the React component
         assert language in ("python", "sh", "json", "jsonl", "text"), "No test would run this."
         if language == "python" and SERVICE not in code:
             run_python(code)

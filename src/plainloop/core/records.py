@@ -82,6 +82,7 @@ class StartData(ResumeData):
     answer_schema: NotRequired[Json]  # which this run's answer must fit, beside the output type
     flow: NotRequired[bool]
     steer: NotRequired[int]  # the message's number, if it was sent to a run that ended too soon
+    given_id: NotRequired[str]  # a front end's id for the message
     call: NotRequired[str]  # of a child: the parent's call that runs it
 
 
@@ -89,6 +90,7 @@ class MessageData(TypedDict):
     """From the user, to a run that is under way."""
 
     steer: int  # its number in the session
+    given_id: NotRequired[str]  # a front end's id for it
     text: str
     images: NotRequired[list[Json]]
     files: NotRequired[list[Json]]

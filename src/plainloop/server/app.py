@@ -16,7 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from plainloop.core.text import Json
 from plainloop.errors import StoreError
 from plainloop.runnable import AnyRunnable
-from plainloop.server import completions, decisions, runs, sessions
+from plainloop.server import ag_ui, ai_sdk, completions, decisions, runs, sessions
 from plainloop.server.gate import service_of
 from plainloop.server.origins import allow, checked
 from plainloop.server.refusals import HANDLED, refusal
@@ -48,6 +48,8 @@ _ROUTERS = (
     decisions.router,
     sessions.router,
     completions.router,
+    ai_sdk.router,
+    ag_ui.router,
     page,
 )
 

@@ -5,6 +5,7 @@ The queue itself is in service/jobs.py.
 """
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
@@ -60,6 +61,12 @@ async def refuse_if_active(sql: Query, user: str, session: str, but: str | None 
     """`but` is the key of the run that the caller is about to carry on."""
     if await active_key(sql, user, session) not in (None, but):
         raise busy(session)
+
+
+async def message_of(sql: Query, job: str) -> Json | None:
+    """The queue keeps it at least until the journal has it."""
+    rows = await sql("SELECT data FROM job_messages WHERE job = ?", job)
+    return dict(json.loads(rows[0][0])) if rows else None
 
 
 async def make_way(store: Store, sql: Query, user: str, session: str, key: str) -> None:

@@ -88,6 +88,13 @@ async def after(store: Store, session: int, read: int) -> list[Json]:
     return [json.loads(data) for (data,) in rows]
 
 
+async def of_session(store: Store, user: str, session: str) -> list[Json]:
+    """For a reader who holds no lease. The journal may already have the first of them."""
+    query = f"SELECT data FROM inbox WHERE session = {SESSION} AND {_BETWEEN} AND data != '{{}}'"
+    rows = await store.db.select(f"{query} ORDER BY id", user, session, _id(0), _id(_LAST))
+    return [json.loads(data) for (data,) in rows]
+
+
 async def forget(store: Store, session: int, first: int, last: int) -> None:
     """The journal has these now. Their rows stay, so that no number is given out again."""
     query = f"UPDATE inbox SET data = '{{}}' WHERE session = ? AND {_BETWEEN}"
