@@ -32,7 +32,7 @@ def names(store):
 
 async def queue(store, session):
     job = Job(f"job-{session}", "", "agent", session, "key", "queued", "Go")
-    await Jobs(store).add(job, {"text": "Go"}, (None, None), None, is_named=True)
+    await Jobs(store).add(job, {"text": "Go"}, (None, None), None, None, is_named=True)
 
 
 def test_only_sessions_that_finished_long_ago_are_erased(any_store, cli):
