@@ -9,6 +9,9 @@ from support.samples import records, sql, statuses
 
 from plainloop import Agent, Limits, UsageError, flow, tool
 from plainloop.extensions import Extension, Stop
+from plainloop.runtime.lease import hold
+from plainloop.service.jobs import Job, Jobs
+from plainloop.stores import open_store
 from plainloop.testing import ScriptedModel, call
 
 
@@ -122,6 +125,38 @@ def test_a_waiting_run_keeps_its_approval(store):
     assert agent.run_sync("thanks!", session="s", steer=True, key="k") == done
     (warning,) = agent.run_sync("Another", session="s", steer=True, key="k").warnings
     assert "another input" in warning
+
+
+async def test_a_key_that_began_a_run_does_not_join_a_later_one(store):
+    refund = tool(lambda: "Paid", name="refund", approval=True)
+    model = ScriptedModel("Hello", call("refund"), "Paid")
+    agent = Agent(model, tools=[refund], store=store)
+    first = await agent.run("Hi", session="s", steer=True, key="k")
+    await agent.run("Refund", session="s")
+    job = Job("j", "", "shop", "s", "j", "queued", "")
+    await Jobs(open_store(store)).add(job, {"text": "Go"}, (None, None), None, None, is_named=True)
+    async with asyncio.timeout(10):
+        assert await agent.run("Hi", session="s", steer=True, key="k") == first
+    assert await asyncio.to_thread(posted, store) == 0
+
+
+async def test_a_key_is_not_posted_while_its_twin_begins_a_run(store):
+    """The first copy finds the session busy, and is slow. The second finds it free."""
+    is_slow, may_go_on = asyncio.Event(), asyncio.Event()
+
+    class Slow(Extension):
+        async def on_message(self, run, text):
+            if not is_slow.is_set():
+                is_slow.set()
+                await may_go_on.wait()
+
+    agent = Agent(ScriptedModel("Hello"), extensions=[Slow()], store=store)
+    async with hold(open_store(store), None, "s", create=True):
+        first = asyncio.create_task(agent.run("Hi", session="s", steer=True, key="k"))
+        await is_slow.wait()
+    second = await agent.run("Hi", session="s", steer=True, key="k")
+    may_go_on.set()
+    assert await first == second
 
 
 @pytest.mark.parametrize("then", ["message", "resume"])

@@ -3,6 +3,7 @@
 - The sender posts it to the session's inbox, and the holder reads it. See unread.py.
 - The sender then waits for the session. If the run ended without reading it, the sender starts the
   next run with it. If the sender has died, the next message or resume reads it.
+- A key begins a run or is posted, and never both. Once it is taken, only a holder may post it.
 """
 
 import asyncio
@@ -33,9 +34,7 @@ async def steer(options: RunOptions, input: Any, session: str, key: str | None) 
         raise UsageError("A flow cannot be steered. Let it wait for a result with steps.wait.")
     await options.runner.connect()
     message = options.runner.message(input, ())
-    if plain := await _as_a_plain_run(options, message, session, key):
-        return plain
-    receipt = await post(options, message, session, key)
+    receipt = await _send(options, message, session, key)
     if isinstance(receipt, Result):
         return receipt
     if "checksum" in receipt and receipt["checksum"] != surprises.checksum(message):
@@ -50,25 +49,33 @@ class _InTheQueue(Exception):
     """The service has a run for this session, and no worker holds it at this moment."""
 
 
-async def _as_a_plain_run(
+async def _send(
     options: RunOptions, message: Json, session: str, key: str | None
-) -> Result[Any] | None:
-    """None if there is a run to join: one that is active, queued or waiting."""
-    select, user = options.store.db.select, options.user or ""
-    is_held = False
-    try:
-        async with hold(options.store, options.user, session, create=True, key=key) as journal:
-            is_held = True
-            was_posted = key is not None and await unread.receipt_for(select, user, session, key)
-            if was_posted or await accepted.active_key(select, user, session):
-                return None
-            if _is_waiting(journal.state) and not await runs.run_with(journal, key):
-                return None
-            return await runs.start_held(options, journal, message, key)
-    except SessionBusy:
-        if is_held:  # it is the plain run that has lost the session
-            raise
-    return None
+) -> Json | Result[Any]:
+    """As `post`, but with no run to join, it is a plain run and gives its Result."""
+    while True:
+        is_held = False
+        try:
+            async with hold(options.store, options.user, session, create=True, key=key) as journal:
+                is_held = True
+                if await _has_run_to_join(journal, key):
+                    return await post(options, message, session, key, holds_session=True)
+                return await runs.start_held(options, journal, message, key)
+        except SessionBusy:
+            if is_held:  # it is the plain run that has lost the session
+                raise
+        with suppress(unread.KeyTaken):  # the next try waits for whoever has taken it
+            return await post(options, message, session, key)
+
+
+async def _has_run_to_join(journal: Journal, key: str | None) -> bool:
+    """One that is queued or waiting, or that this key has already joined."""
+    where = journal.store.db.select, journal.user or "", journal.session
+    if await runs.run_with(journal, key):
+        return False
+    if key is not None and await unread.receipt_for(*where, key):
+        return True
+    return bool(await accepted.active_key(*where)) or _is_waiting(journal.state)
 
 
 def _is_waiting(state: State) -> bool:
@@ -77,7 +84,12 @@ def _is_waiting(state: State) -> bool:
 
 
 async def post(
-    options: RunOptions, message: Json, session: str, key: str | None = None
+    options: RunOptions,
+    message: Json,
+    session: str,
+    key: str | None = None,
+    *,
+    holds_session: bool = False,
 ) -> Json | Result[Any]:
     """The message's receipt, or the Result of a message that a hook has refused."""
     store, user = options.store, options.user or ""
@@ -101,8 +113,8 @@ async def post(
         if options.emit:
             options.emit(Event("end", None, runner.name, result))
         return result
-    posting = unread.post(store, user, session, clean(message), state.steered, receipt, key)
-    return await uninterrupted(posting)
+    letter = clean(message), state.steered, receipt, key
+    return await uninterrupted(unread.post(store, user, session, *letter, holds_session))
 
 
 async def _once_it_is_free(options: RunOptions, session: str, receipt: Json) -> Result[Any]:

@@ -26,8 +26,19 @@ def _key_id(key: str) -> str:
     return "key-" + hashlib.sha256(key.encode()).hexdigest()
 
 
+class KeyTaken(Exception):
+    """Another sender may be beginning a run with this very message."""
+
+
 async def post(
-    store: Store, user: str, session: str, message: Json, read: int, receipt: Json, key: str | None
+    store: Store,
+    user: str,
+    session: str,
+    message: Json,
+    read: int,
+    receipt: Json,
+    key: str | None,
+    holds_session: bool,
 ) -> Json:
     """Gives the receipt with the message's `number`. A known key only gives its first.
 
@@ -37,6 +48,9 @@ async def post(
     async def work(sql: Query) -> Json:
         if not (row_id := await lock(store, sql, user, session)):
             raise no_session(session)
+        taken = 'SELECT 1 FROM run_keys WHERE "user" = ? AND key = ?'
+        if key is not None and not holds_session and await sql(taken, user, key):
+            raise KeyTaken
         return await post_in(sql, user, session, row_id, message, read, receipt, key)
 
     return await store.db.transact(work, sync=True)
