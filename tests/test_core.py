@@ -117,6 +117,7 @@ def test_a_last_answer_stops_the_run_and_a_resume_reopens_it():
 
 
 APPROVED = [asked(), decided("approve")]
+WAITS = [STARTED, ("wait", {"id": "w", "call": "c", "name": "pay", "decider": "operator"})]
 # What was recorded, then the move if the call is not safe to repeat, and if it is.
 CRASH_RULES = {
     "new": ([], Move.CHECK, Move.CHECK),
@@ -132,6 +133,8 @@ CRASH_RULES = {
         Move.ABANDON,
     ),
     "started": ([STARTED], Move.ABANDON, Move.RUN),
+    "waits for its result": (WAITS, Move.WAIT, Move.WAIT),
+    "wait timed out": ([*WAITS, decided("timeout", "w")], Move.SETTLE, Move.SETTLE),
     "approval spent": ([*APPROVED, STARTED], Move.ASK_PERSON, Move.RUN),
     "asked again": ([*APPROVED, STARTED, asked("b")], Move.WAIT, Move.WAIT),
     "approved again": (

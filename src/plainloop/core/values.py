@@ -1,7 +1,6 @@
 """The plain values that callers give to a run and get back from it."""
 
 import math
-import sys
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
@@ -15,8 +14,6 @@ T_co = TypeVar("T_co", covariant=True)
 def check_positive(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise UsageError(f"{name} must be a number above zero, not {value!r}.")
-    if value > sys.float_info.max:
-        raise UsageError(f"{name} is too large.")
 
 
 @checked_options
