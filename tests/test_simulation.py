@@ -23,11 +23,16 @@ async def test_every_guarantee_holds_under_faults(provider, store, faults):
     print(dict(world.counts))
     assert found == []
     assert all(world.counts[name] for name in (*OPERATIONS, *FAULTS, "send", "pay"))
+    assert all(world.counts[name] for name in ("joined a run", "to_desk", "result refused"))
 
 
 @pytest.mark.parametrize(
     ("fix", "fault"),
-    [("key with lease", "one key, two runs"), ("uninterrupted", "a cancelled task left its run")],
+    [
+        ("key with lease", "one key, two runs"),
+        ("uninterrupted", "a cancelled task left its run"),
+        ("receipts", "a steering message was read twice"),
+    ],
 )
 async def test_it_finds_a_fault_again_when_its_fix_is_taken_out(provider, file, fix, fault):
     async with simulating(provider, file, seed=1, sabotage=fix) as world:

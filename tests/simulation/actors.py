@@ -9,22 +9,25 @@ import socket
 import time
 import traceback
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
-from unittest.mock import patch
 
 import uvicorn
-from support.kills import PRELOADED
+from support.kills import PRELOADED, finding_tests
 
 from plainloop import PlainloopError
 from plainloop.cli import _app
 from plainloop.server import create_app
-from plainloop.stores import base
+from plainloop.service import service
+from plainloop.stores import base, unread
 from plainloop.stores.store import Store
 from simulation import agent, sabotage
+from simulation.witnesses import outcome_of
 
 LEASE_SECONDS = 1.5
 
 processes = multiprocessing.get_context("forkserver")
+_posted = ContextVar("posted")  # a future, for the steering message that this task sends
 
 
 class Actor:
@@ -42,7 +45,7 @@ class Actor:
         settings = os.getcwd(), world.environment(), world.clock, world.sabotage, self.listener
         self._process = processes.Process(target=_main, args=(self.role, theirs, *settings))
         processes.set_forkserver_preload(PRELOADED)
-        with theirs, patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+        with theirs, finding_tests():
             self._process.start()
         asyncio.get_running_loop().add_reader(self._pipe, self._hear)
 
@@ -93,6 +96,7 @@ def _main(role, pipe, folder, environment, clock, fault, listener):
     elif role == "library":
         asyncio.run(_library(pipe))
     else:
+        _hurry_chores()
         config = uvicorn.Config(create_app({"shop": agent.make()}), log_config=None)
         uvicorn.Server(config).run([listener])
 
@@ -111,13 +115,19 @@ def _stumble():
         setattr(Store, name, slowed(getattr(Store, name)))
 
 
+def _hurry_chores():
+    """Deadlines here are shorter than the second between a service's looks at them."""
+    for_ever = service._for_ever
+    service._for_ever = lambda chore, pause: for_ever(chore, 0.2 if pause == 1 else pause)
+
+
 def _command_line(pipe):
     Path(f"agent{os.getpid()}.py").write_text("from simulation.agent import make\nagent = make()")
     app = _app()
     while True:
         number, _, arguments = pipe.recv()
         words = [*arguments["words"], "--store", os.environ["STORE"]]
-        if words[0] in ("run", "resume", "approve", "deny"):
+        if words[0] in ("run", "resume", "approve", "deny", "answer"):
             words += ["--agent", f"agent{os.getpid()}.py"]
         try:
             answer = app(words, exit_on_error=False)
@@ -153,6 +163,33 @@ def _told(error):
 class _Library:
     def __init__(self):
         self._agent = agent.make()
+        self._post, unread.post = unread.post, self._post_and_tell
+
+    async def _post_and_tell(self, store, user, session, message, *more):
+        """A sender may be killed long after its message was stored, and before it is answered."""
+        receipt = await self._post(store, user, session, message, *more)
+        with open("posted.log", "a") as log:
+            log.write(f"{message['text']}\n")
+        _posted.get().set_result(None)
+        return receipt
+
+    async def steer(self, notes, keyed, **options):
+        """Each is sent as soon as the one before is stored or answered. An error ends that."""
+
+        async def send(note):
+            try:
+                return await self.message(note, steer=True, key=note if keyed else None, **options)
+            except Exception as error:
+                return _told(error)
+
+        sending = []
+        for note in notes:
+            _posted.set(posted := asyncio.Future())
+            sending.append(task := asyncio.create_task(send(note)))
+            await asyncio.wait([posted, task], return_when=asyncio.FIRST_COMPLETED)
+            if task.done() and outcome_of(task.result()) != "taken":
+                break
+        return await asyncio.gather(*sending)
 
     async def message(self, task, **options):
         return (await self._agent.run(task, **options)).status

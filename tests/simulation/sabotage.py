@@ -2,6 +2,7 @@
 
 from plainloop import SessionBusy
 from plainloop.runtime import cancelling, lease, runs
+from plainloop.stores import unread
 from plainloop.stores.store import KeyBusy, Store
 
 
@@ -10,6 +11,12 @@ def take_out(fix):
         Store.claim_key = _key_and_then_lease
     elif fix == "uninterrupted":
         lease.uninterrupted = cancelling.uninterrupted = runs.uninterrupted = lambda work: work
+    elif fix == "receipts":
+        unread.receipt_for = _no_receipt
+
+
+async def _no_receipt(*_):
+    return None
 
 
 async def _key_and_then_lease(store, user, key, session):

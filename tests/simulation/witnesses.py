@@ -21,7 +21,7 @@ def outcome_of(answer):
 
 
 def speaker(messages):
-    return re.search(r"You are (\w+)", messages[0]["content"])[1]
+    return re.search(r"Role: (\w+)", messages[0]["content"])[1]
 
 
 class Witnesses:

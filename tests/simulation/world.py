@@ -16,16 +16,20 @@ from support.samples import sql
 from support.shop import effects
 
 from plainloop import Sessions
-from plainloop.runtime.loading import run_with_key
+from plainloop.core import waits
+from plainloop.runtime.loading import last_run, run_with_key
 from plainloop.server import Keys
 from plainloop.stores import open_store
 from simulation import checks
 from simulation.actors import LEASE_SECONDS, Actor, processes
 from simulation.agent import CONTEXT
+from simulation.conversations import Conversations
+from simulation.witnesses import Witnesses, speaker
 
 ROLES = "library", "library", "library", "command line", "service", "service"
 ROUND_SECONDS = 1.0  # over which a round's operations and faults begin
 SETTLE_SECONDS = 60
+ROUNDS_A_USER = 5  # long enough for snapshots and compactions
 
 # How often each is chosen.
 OPERATIONS = {
@@ -37,21 +41,28 @@ OPERATIONS = {
     "cancel": 1,
     "abandon": 2,
     "delete": 1,
+    "steer": 4,
+    "call_back": 2,
+    "race_a_deadline": 2,
+    "resume_what_is_due": 1,
 }
 FAULTS = {"kill": 4, "deploy": 2, "pause": 9, "step_the_clock": 4}
+# What a task asks for after its read and its send.
+ENDINGS = {"": 4, "-pay": 5, "-hand": 2, "-hand-pay": 1, "-bid": 1, "-hand-ring": 1, "-ask-pay": 1}
 
 Effect = namedtuple("Effect", "kind task key agent session")
 
 
 def reply(request):
-    """Each task is a read and a send, and for some a payment. No call is asked for twice."""
-    texts = [message["content"] or "" for message in request.messages]
-    place = max(n for n, text in enumerate(texts) if text.startswith("task-"))
-    task = texts[place]
-    if any(message["role"] == "assistant" for message in request.messages[place:]):
+    """Each task is a read, a send and what its name adds. No call is asked for twice."""
+    texts = [message["content"] or "" for message in reversed(request.messages)]
+    unanswered = itertools.takewhile(lambda text: text.startswith(("task-", "note-")), texts)
+    task = next((text for text in unanswered if text.startswith("task-")), None)
+    if not task:
         return "Finished. " * 20
-    kinds = ["read", "send", "pay"] if task.endswith("-pay") else ["read", "send"]
-    return [use(kind, task=task) for kind in kinds]
+    handoff = use("to_desk" if speaker(request.messages) == "shop" else "to_shop")
+    kinds = ["read", "send", *task.split("-")[2:]]
+    return [handoff if kind == "hand" else use(kind, task=task) for kind in kinds]
 
 
 @asynccontextmanager
@@ -70,10 +81,11 @@ async def simulating(provider, store, seed, sabotage=None):
                     actor.listener.close()
 
 
-class World:
+class World(Conversations):
     def __init__(self, provider, store, seed, sabotage):
         self.provider, self.store, self.sabotage = provider, store, sabotage
         self.chance, self.numbers = random.Random(seed), itertools.count()
+        self._plan = random.Random(seed)  # which no timing draws from
         self.clock, self.version = processes.RawValue("d", 0.0), 0
         self.sessions, self.journals = Sessions(store), open_store(store)
         self.found, self.counts, self.rounds = [], Counter(), 0
@@ -87,14 +99,17 @@ class World:
 
     async def round(self, operations=30, faults=20):
         """Afterwards `found` lists every guarantee that was broken."""
-        if self.rounds % 5 == 0:  # a user lasts long enough for snapshots and compactions
-            self.user, self.effects = f"user{self.rounds}", []
+        if self.rounds % ROUNDS_A_USER == 0:
+            self.user, self.effects, self.witnesses = f"user{self.rounds}", [], Witnesses()
             self.loses_journals = self.rounds % 10 == 0
             self.key = await asyncio.to_thread(Keys(self.store).create, self.user)
+            self.operator_key = await asyncio.to_thread(
+                Keys(self.store).create, self.user, operator=True
+            )
         self.rounds += 1
         chosen = [
-            *self.chance.choices(list(OPERATIONS), OPERATIONS.values(), k=operations),
-            *self.chance.choices(list(FAULTS), FAULTS.values(), k=faults),
+            *self._plan.choices(list(OPERATIONS), OPERATIONS.values(), k=operations),
+            *self._plan.choices(list(FAULTS), FAULTS.values(), k=faults),
         ]
 
         async def later(name, chance):
@@ -102,7 +117,7 @@ class World:
             self.counts[name] += 1
             await getattr(self, name)(chance)
 
-        work = [later(name, random.Random(self.chance.random())) for name in chosen]
+        work = [later(name, random.Random(self._plan.random())) for name in chosen]
         async with asyncio.timeout(SETTLE_SECONDS):
             await asyncio.gather(*work)
         await self._settle()
@@ -117,7 +132,10 @@ class World:
         await self._library(chance, "message", task=task, session=session, user=self.user)
 
     async def submit(self, chance):
-        body = {"agent": "shop", "input": self._task(chance), "session": self._session(chance)}
+        await self._submit(chance, self._task(chance), self._session(chance))
+
+    async def _submit(self, chance, task, session):
+        body = {"agent": "shop", "input": task, "session": session}
         once = {"Idempotency-Key": body["input"]}
         # A key is erased with its session, and a repeat after that is rightly a new run.
         count = 1 if body["session"] == "doomed" else chance.randint(1, 2)
@@ -133,19 +151,28 @@ class World:
         await self._library(chance, "message", **options)
 
     async def decide(self, chance):
-        """Several people decide at once. Nobody approves what may already have happened."""
         waiting = await asyncio.to_thread(self.sessions.pending, user=self.user)
         if not waiting:
             return
         item = chance.choice(waiting)
+        if item.kind == "approval":
+            await self._decide(chance, item)
+        elif item.session != "doomed":  # where a result may rightly never be shown
+            await self._give(chance, item.arguments["task"], item.session, item.id)
+
+    async def _decide(self, chance, item):
+        """Several people decide at once. Nobody approves what may already have happened."""
 
         async def one(way, word):
             if way == "command line":
-                return await self._command(word, item.id)
-            if way == "service":
-                return await self._http(chance, "POST", f"approvals/{item.id}", {"decision": word})
-            choice = {word: {item.id: "No"}, "impostor": way == "impostor"}
-            await self._library(chance, "resume", session=item.session, **choice)
+                answer = await self._command(word, item.id)
+            elif way == "service":
+                path = f"approvals/{item.id}"
+                answer, _ = await self._http(chance, "POST", path, {"decision": word})
+            else:
+                choice = {word: {item.id: "No"}, "impostor": way == "impostor"}
+                answer = await self._library(chance, "resume", session=item.session, **choice)
+            self.counts[f"{item.name} {self.witnesses.chose(item, word, answer)}"] += 1
 
         ways = chance.sample(["command line", "service", "library", "library", "impostor"], 2)
         words = ["deny"] if item.in_doubt else ["approve", "approve", "approve", "deny"]
@@ -202,7 +229,13 @@ class World:
         actor.signal(signal.SIGCONT)
 
     async def step_the_clock(self, chance):
-        self.clock.value = chance.choice([0, 60, 120, -3600])
+        await self._set_clock(chance.choice([0, 60, 120, -3600]))
+
+    def _now(self):
+        return time.time() + self.clock.value
+
+    async def _set_clock(self, seconds_ahead):
+        self.clock.value = seconds_ahead
         if "://" in self.store:
             now = f"SELECT date_part(''epoch'', statement_timestamp()) + {self.clock.value}"
             function = f"FUNCTION epoch() RETURNS float8 LANGUAGE sql STABLE AS '{now}'"
@@ -212,29 +245,58 @@ class World:
     # After each round
 
     async def _settle(self):
-        """Every run that a service has accepted comes to an end, with no further help."""
-        deadline = time.monotonic() + SETTLE_SECONDS
-        query = "SELECT id, key FROM jobs WHERE status IN ('queued', 'running')"
-        while active := await self.journals.db.select(query):
-            if time.monotonic() > deadline:
-                return self.found.append(f"stranded runs: {active}")
+        """Every run that a service has accepted comes to an end, with no further help.
+
+        So does each of their deadlines. The clock is put forward to those that are yet to come.
+        """
+        give_up = time.monotonic() + SETTLE_SECONDS
+        while True:
+            active, deadlines = await self._unsettled()
+            if not (active or deadlines):
+                return
+            if time.monotonic() > give_up:
+                fault = f"stranded runs: {active}" if active else f"never woken: {deadlines}"
+                return self.found.append(fault)
+            if deadlines and max(deadlines.values()) > self._now():
+                await self._set_clock(max(deadlines.values()) - time.time())
             await asyncio.sleep(0.05)
+
+    async def _unsettled(self):
+        """The active jobs, and the deadlines of the rest: by the journals, not by their index."""
+        select, deadlines = self.journals.db.select, {}
+        active = "SELECT id, key FROM jobs WHERE status IN ('queued', 'running')"
+        if jobs := await select(active):
+            return jobs, {}
+        jobs = await select('SELECT key, session FROM jobs WHERE "user" = ?', self.user)
+        for session in set(dict(jobs).values()):
+            run = await last_run(self.journals, self.user, session)
+            if run and run.key in dict(jobs) and run.is_unfinished:
+                deadlines |= waits.deadlines(run)
+        return await select(active), deadlines  # one may have been woken meanwhile
 
     async def _check(self):
         await self._check_service_runs()
         listed = await asyncio.to_thread(self.sessions.list, user=self.user)
         for info in self.chance.sample(listed, min(2, len(listed))):
             await self._check_next_message(info.id)
+        if self.rounds % ROUNDS_A_USER == 0:
+            await self._check_nothing_is_lost()
         await self._settle()
 
         new = [Effect(*line.split()) for line in effects()]
         Path("effects.log").write_text("")
         self.effects += new
+        self._hear_witnesses()
         self.found += checks.of_effects(self.effects, self.keyed)
-        for session in {effect.session for effect in new} - {"doomed"}:
+        self.found += self.witnesses.of_results()
+        self.found += self.witnesses.of_decisions(self.effects)
+        for session in {*"abcdef", *(effect.session for effect in new)} - {"doomed"}:
             records = await self.journals.read(self.user, session)
             own = [effect for effect in self.effects if effect.session == session]
-            self.found += [f"{fault} in {session}" for fault in checks.of_journal(records, own)]
+            faults = [*checks.of_journal(records, own), *self.witnesses.of_journal(records)]
+            self.found += [f"{fault} in {session}" for fault in faults]
+        if self.rounds % ROUNDS_A_USER == 0:
+            await self._count_what_happened()
 
         begun = {task for request in self.provider.requests for task in _tasks_in(request)}
         for id, task, session in self.accepted:
@@ -246,6 +308,30 @@ class World:
         self.counts.update(effect.kind for effect in new)
         self.accepted.clear()
         self.provider.requests.clear()
+
+    def _hear_witnesses(self):
+        with suppress(FileNotFoundError):
+            self.witnesses.accepted.update(Path("posted.log").read_text().split())
+            Path("posted.log").unlink()
+        requests = self.provider.requests
+        self.found += {
+            fault for one in requests for fault in self.witnesses.of_request(one.messages)
+        }
+
+    async def _check_nothing_is_lost(self):
+        """Whatever was accepted reaches the model, at the latest with the next message."""
+        self._hear_witnesses()
+        for session in set(self.witnesses.unseen().values()):
+            await self._check_next_message(session)
+        self._hear_witnesses()
+        if unseen := self.witnesses.unseen():
+            self.found.append(f"accepted, and never shown to the model: {unseen}")
+
+    async def _count_what_happened(self):
+        """To show that the races went each way."""
+        self.counts["steering messages"] += len(self.witnesses.accepted)
+        for info in await asyncio.to_thread(self.sessions.list, user=self.user):
+            self.counts.update(checks.happenings(await self.journals.read(self.user, info.id)))
 
     async def _check_service_runs(self):
         """None is left interrupted, and each step of theirs is counted once."""
@@ -274,8 +360,8 @@ class World:
     # Reaching the actors
 
     def _task(self, chance=None):
-        pays = chance and chance.random() < 0.5
-        return f"task-{next(self.numbers)}" + ("-pay" if pays else "")
+        endings = chance.choices(list(ENDINGS), ENDINGS.values()) if chance else [""]
+        return f"task-{next(self.numbers)}{endings[0]}"
 
     def _session(self, chance):
         return chance.choice([*"abcdef", "doomed" if self.loses_journals else "g"])
@@ -309,4 +395,4 @@ class World:
 
 
 def _tasks_in(request):
-    return re.findall(r"task-\d+(?:-pay)?", request.last)
+    return re.findall(r"task-\d+(?:-[a-z]+)*", request.last)
