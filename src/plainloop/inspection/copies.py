@@ -20,13 +20,19 @@ from plainloop.stores.migrations import FORMAT_VERSION
 MAX_FILE_BYTES = 2**30
 
 
+def steps_in(records: list[Record]) -> list[Record]:
+    """The top agent's replies, or the results of the top flow's steps."""
+    own = (record for record in records if "in" not in record.data)
+    return [r for r in own if r.type == "reply" or (r.type == "result" and is_step(r.data))]
+
+
 def up_to_step(records: list[Record], step: int) -> list[Record]:
     """Through that model turn and its calls, or until that many of a flow's steps have ended.
 
     Step 0 is the first message alone.
     """
     own = [record for record in records if "in" not in record.data]
-    steps = [r for r in own if r.type == "reply" or (r.type == "result" and is_step(r.data))]
+    steps = steps_in(records)
     if step not in range(len(steps) + 1):
         raise UsageError(f"There is no step {step!r}: the session has {len(steps)}.")
     last = steps[step - 1] if step else records[0]

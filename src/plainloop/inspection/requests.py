@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from plainloop.core import given
 from plainloop.core.apply import fold
@@ -41,28 +41,45 @@ def as_sent(state: State, request: Record) -> Encoded:
     return Requests().build(state, Ask(data["max_tokens"], data["last"], data.get("without")))
 
 
+class Change(NamedTuple):
+    """Of one field of a body. A list is compared item by item, each as JSON text."""
+
+    field: str
+    same_before: int
+    removed: list[str]
+    added: list[str]
+    same_after: int
+
+
+def changes(before: bytes, after: bytes) -> list[Change]:
+    old, new = json.loads(before), json.loads(after)
+    pairs = {name: (old.get(name), new.get(name)) for name in {**old, **new}}
+    return [
+        _change(name, *pair) for name, pair in pairs.items() if dumps(pair[0]) != dumps(pair[1])
+    ]
+
+
 def difference(before: bytes, after: bytes) -> str:
     """What changed between two bodies, field by field and message by message."""
-    old, new = json.loads(before), json.loads(after)
-    lines = [
-        line for name in {**old, **new} for line in _changes(name, old.get(name), new.get(name))
-    ]
+    lines = [line for change in changes(before, after) for line in _lines(change)]
     return "\n".join(lines) or "Nothing changed."
 
 
-def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
-    if dumps(old) == dumps(new):
-        return
-    yield f"{name}:"
+def _change(name: str, old: Any, new: Any) -> Change:
     old, new = ([dumps(item) for item in _items(value)] for value in (old, new))
     start = _common(old, new)
     end = _common(old[start:][::-1], new[start:][::-1])
-    if start:
-        yield f"  ({start} unchanged)"
-    for sign, items in (("-", old), ("+", new)):
-        yield from (f"{sign} {item}" for item in items[start : len(items) - end])
-    if end:
-        yield f"  ({end} unchanged)"
+    return Change(name, start, old[start : len(old) - end], new[start : len(new) - end], end)
+
+
+def _lines(change: Change) -> Iterator[str]:
+    yield f"{change.field}:"
+    if change.same_before:
+        yield f"  ({change.same_before} unchanged)"
+    yield from (f"- {item}" for item in change.removed)
+    yield from (f"+ {item}" for item in change.added)
+    if change.same_after:
+        yield f"  ({change.same_after} unchanged)"
 
 
 def _items(value: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from plainloop.core.text import Json
 from plainloop.errors import StoreError
 from plainloop.runnable import AnyRunnable
-from plainloop.server import ag_ui, ai_sdk, completions, decisions, runs, sessions
+from plainloop.server import ag_ui, ai_sdk, completions, decisions, desk, runs, sessions
 from plainloop.server.gate import service_of
 from plainloop.server.origins import allow, checked
 from plainloop.server.refusals import HANDLED, refusal
@@ -35,7 +35,7 @@ _PAGE_HEADERS = {
     # Whatever gets into the page, it can run nothing and fetch nothing from elsewhere.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -47,6 +47,7 @@ _ROUTERS = (
     runs.router,
     decisions.router,
     sessions.router,
+    desk.router,
     completions.router,
     ai_sdk.router,
     ag_ui.router,

@@ -10,7 +10,7 @@ from plainloop.core.records import Record
 from plainloop.core.text import Json
 from plainloop.core.values import Fact
 from plainloop.errors import UsageError
-from plainloop.inspection import timeline
+from plainloop.inspection import copies, timeline
 from plainloop.inspection.requests import rebuild
 from plainloop.memory.user_memories import UserMemories
 from plainloop.runtime.lease import erase
@@ -109,7 +109,12 @@ async def fork(request: Admitted, body: NewFork, user: Whose = None) -> Response
     """Copy a session through a step. Nothing runs until the copy is resumed or sent a message."""
     owner, runs = _owner(request.caller, user), request.service.runs
     records = await _records(request, owner, body.session)
-    return accepted(await runs.fork(owner, body.session, records, body.step), 201)
+    step = body.step
+    if body.record is not None:
+        if step is not None:
+            raise UsageError("Give either step or record.")
+        step = len(copies.steps_in(records[: body.record]))
+    return accepted(await runs.fork(owner, body.session, records, step), 201)
 
 
 @router.get("/memories", response_model=Listing[Fact])

@@ -55,6 +55,7 @@ class Decision(_Strict):
 class NewFork(_Strict):
     session: Name
     step: int | None = Field(None, ge=0, le=10**9)
+    record: int | None = Field(None, ge=1, description="In place of step: the one that it ends.")
 
 
 class Accepted(BaseModel):

@@ -5,6 +5,7 @@ with the last session that uses it.
 """
 
 import json
+from collections import defaultdict
 
 from pydantic_core import to_json
 
@@ -82,14 +83,18 @@ async def release(db: Database, sql: Query, session: int) -> None:
         await sql(f"DELETE FROM contents WHERE hash = ? AND {unused}", digest, digest)
 
 
-async def put_back(db: Database, records: list[Record]) -> None:
+async def put_back(db: Database, records: list[Record], *, with_files: bool = True) -> None:
     """Raises KeyError or ValueError if one is missing or damaged."""
     waiting = [record.data for record in records if APART in record.data]
     found = await _read(db, {digest for data in waiting for digest in data[APART].values()})
     for data in waiting:
         for name, digest in data.pop(APART).items():
             data[name] = json.loads(found[digest])
-    if waiting := [record.data for record in records if FILES in record.data]:
+    waiting = [record.data for record in records if FILES in record.data]
+    if not with_files:
+        for data in waiting:
+            file_contents.put_back(data, defaultdict(str))
+    elif waiting:
         await put_files_back(db, waiting)
 
 

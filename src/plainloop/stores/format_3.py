@@ -19,6 +19,11 @@ _KEPT_DECISIONS = """CREATE TABLE kept_decisions (
     PRIMARY KEY ("user", session, id)
 )"""
 
+_LISTING = [
+    "ALTER TABLE sessions ADD COLUMN given_name TEXT",
+    "CREATE INDEX forks ON events (session, seq) WHERE type = 'fork'",
+]
+
 # These two are caches. Either may be emptied at any time.
 SNAPSHOTS = "CREATE TABLE snapshots (session BIGINT PRIMARY KEY, data TEXT NOT NULL)"
 LOOKUPS = """CREATE TABLE lookups (
@@ -217,6 +222,6 @@ _POSTGRES_USAGE = [
 ]
 
 
-_TABLES = [*_CONTENTS, _KEPT_DECISIONS, *_CACHES]
+_TABLES = [*_CONTENTS, _KEPT_DECISIONS, *_LISTING, *_CACHES]
 SQLITE = [*_STRANDED_RUNS, *_SQLITE_USAGE, *_TABLES, _SQLITE_TRIGGER, *_SQLITE_OUTBOX]
 POSTGRES = [*_STRANDED_RUNS, *_POSTGRES_USAGE, *_TABLES, _POSTGRES_TRIGGER, *_POSTGRES_OUTBOX]

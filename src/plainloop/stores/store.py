@@ -155,11 +155,22 @@ class Store(ABC):
             AND seq < coalesce(({starts} AND seq > ? ORDER BY seq LIMIT 1), {_LAST}) ORDER BY seq"""
         return await self._read(session, query, user, session, *(user, session, seq) * 2)
 
-    async def _read(self, session: str, query: str, *values: object) -> list[Record]:
+    async def skim(self, user: str, session: str, first: int, before: int = _LAST) -> list[Record]:
+        """Records to look through. Their large files and images are empty, and so cost nothing."""
+        query = f"{_RECORDS} WHERE session = {SESSION} AND seq >= ? AND seq < ? ORDER BY seq"
+        return await self._read(session, query, user, session, first, before, with_files=False)
+
+    async def read_one(self, user: str, session: str, seq: int) -> Record | None:
+        query = f"{_RECORDS} WHERE session = {SESSION} AND seq = ?"
+        return next(iter(await self._read(session, query, user, session, seq)), None)
+
+    async def _read(
+        self, session: str, query: str, *values: object, with_files: bool = True
+    ) -> list[Record]:
         rows = await self.db.select(query, *values)
         records = [_record(session, *row) for row in rows]
         try:
-            await contents.put_back(self.db, records)
+            await contents.put_back(self.db, records, with_files=with_files)
         except (LookupError, ValueError, AttributeError, TypeError):
             if not await self.db.select(query, *values):  # it has just been deleted
                 return []
@@ -225,7 +236,7 @@ class Store(ABC):
                   FROM sessions {whose} ORDER BY updated DESC LIMIT ? OFFSET ?) AS latest
             JOIN events ON session = id AND seq = 1 ORDER BY updated DESC"""
         values = (limit, offset) if user is None else (user, limit, offset)
-        return [_row(*row) for row in await self.db.select(query, *values)]
+        return [row_of(*row) for row in await self.db.select(query, *values)]
 
     async def create(self, user: str, session: str, records: list[Record]) -> None:
         """Make a whole session at once, under a name that is not taken."""
@@ -287,7 +298,7 @@ def _record(session: str, seq: int, kind: str, time: float, text: str) -> Record
     raise Damaged(session, f"record {seq} cannot be read")
 
 
-def _row(
+def row_of(
     user: str, name: str, holder: str | None, left: float, updated: float, start: str, end: Any
 ) -> Row:
     """The JSON is read here and not in SQL, where one damaged record would fail the whole list."""
