@@ -1,57 +1,71 @@
 // The service's own API. Addresses are relative, so the page works wherever it is mounted.
 
-export const state = { key: sessionStorage.getItem("key"), me: null, agents: [] };
+import { parse } from "./json.js";
+import { state } from "./state.js";
 
-export async function request(path, { body, method, headers, signal } = {}) {
-  const response = await fetch(`v1/${path}`, {
-    method: method ?? (body ? "POST" : "GET"),
-    headers: { Authorization: `Bearer ${state.key}`, ...headers },
-    body: typeof body === "string" ? body : JSON.stringify(body),
-    signal,
-  });
-  if (response.ok) return response;
-  const said = await response.json().catch(() => null);
-  const error = new Error(said?.error?.message ?? `The service answered ${response.status}.`);
-  throw Object.assign(error, { status: response.status });
+/** Its `status` is 0 if no answer came. */
+export class Refused extends Error {
+  constructor(status, message, headers = new Headers()) {
+    super(message);
+    this.status = status;
+    this.wantsKey = /^bearer/i.test(headers.get("WWW-Authenticate") ?? "");
+    this.retryAfter = Number(headers.get("Retry-After"));
+  }
 }
 
-/** Keeps whole numbers that are too large for JavaScript, so that a person sees the real ones. */
-export const parse = (text) =>
-  JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && JSON.rawJSON
-      ? JSON.rawJSON(context.source)
-      : value,
+export function query(values) {
+  const given = Object.entries(values).filter(([, value]) => value !== null && value !== undefined);
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+export async function request(path, { values = {}, body, method, headers, signal } = {}) {
+  const response = await overTheWire(
+    fetch(`v1/${path}${query(values)}`, {
+      method: method ?? (body ? "POST" : "GET"),
+      headers: {
+        ...(state.key && { Authorization: `Bearer ${encodeURIComponent(state.key)}` }),
+        ...(body && { "Content-Type": "application/json" }),
+        ...headers,
+      },
+      body: body && JSON.stringify(body),
+      cache: "no-store",
+      signal,
+    }),
   );
+  if (response.ok) return response;
+  const said = await response.json().catch(() => null);
+  throw new Refused(response.status, said?.error?.message ?? "", response.headers);
+}
 
-export const call = async (path, options) => parse(await (await request(path, options)).text());
+export async function call(path, options) {
+  const response = await request(path, options);
+  return parse(await overTheWire(response.text()));
+}
 
-export const query = (values) => new URLSearchParams(values).toString();
-
-/** A run's events, reconnecting until its end. EventSource cannot send a key. */
-export async function* events(run, after, signal) {
-  for (let pause = 500; ; pause = Math.min(2 * pause, 10_000)) {
-    try {
-      const headers = { "Last-Event-ID": after };
-      const response = await request(`runs/${run}/events`, { headers, signal });
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let part, rest = ""; !(part = await reader.read()).done; pause = 500) {
-        const lines = part.value.split("\n");
-        lines[0] = rest + lines[0];
-        rest = lines.pop();
-        for (const line of lines.filter((line) => line.startsWith("data: "))) {
-          const event = parse(line.slice(6));
-          after = event.id ?? after;
-          yield event;
-          if (event.type === "end") return;
-        }
-      }
-      const result = await call(`runs/${run}`, { signal });
-      if (!["queued", "running"].includes(result.status)) {
-        return yield { type: "end", id: after, data: result };
-      }
-    } catch (error) {
-      if (signal.aborted || (error.status < 500 && error.status !== 429)) throw error;
+/** Server-sent events, and a null for any other sign of life. EventSource cannot send a key. */
+export async function* events(path, options) {
+  const response = await request(path, options);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  while (true) {
+    const { done, value } = await overTheWire(reader.read());
+    if (done) return;
+    const lines = value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop();
+    yield null;
+    for (const line of lines) {
+      if (line.startsWith("data: ")) yield parse(line.slice("data: ".length));
     }
-    await new Promise((resolve) => setTimeout(resolve, pause));
+  }
+}
+
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+async function overTheWire(promise) {
+  try {
+    return await promise;
+  } catch (error) {
+    throw new Refused(0, error.message);
   }
 }

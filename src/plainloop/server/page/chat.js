@@ -1,138 +1,99 @@
 // A conversation, with each run's steps as they happen.
 
-import { call, events, query, state } from "./api.js";
-import { approval, waiting } from "./approvals.js";
-import { badge, button, el, link, money, notice, number, report } from "./dom.js";
-import { markdown } from "./markdown.js";
+import { composer } from "./composer.js";
+import { isActive, lastTurn, openConversation, resume } from "./conversation.js";
+import { h } from "./dom.js";
+import { dotted, duration, inAndOut, moment, money } from "./format.js";
+import { conversationHeading, earlierButton, insteadOfTurns } from "./frame.js";
+import { badge, button, empty, problem, viewHeading } from "./parts.js";
+import { prose } from "./prose.js";
+import { scroller } from "./scrolling.js";
+import { state } from "./state.js";
+import { steps } from "./steps.js";
+import { t } from "./words.js";
 
-const SHOWN = 20_000; // characters of one result
-
-function callText({ name, arguments: given = {} }) {
-  const listed = Object.entries(given).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
-  return `${name}(${listed.join(", ")})`;
+export function chatView() {
+  const conversation = openConversation();
+  const content = conversation ? (insteadOfTurns(conversation) ?? turns(conversation)) : welcome();
+  return [
+    conversation ? conversationHeading(conversation) : viewHeading(t("New chat")),
+    scroller({ startsAtEnd: true }, content),
+    !conversation?.isGone && composer(conversation),
+  ];
 }
 
-class Turn {
-  constructor(run, signal, changed) {
-    Object.assign(this, { run, signal, changed, after: 0, calls: new Map() });
-    this.message = el("div.message", run.title);
-    this.steps = el("div.steps");
-    this.draft = el("div.draft");
-    this.ending = el("div.stack");
-    this.node = el("article.turn", this.message, this.steps, this.draft, this.ending);
-  }
+const welcome = () =>
+  empty(
+    t("Start a conversation"),
+    h("p", t("Send a message, and watch each step that the agent takes.")),
+  );
 
-  async follow() {
-    const stop = button("button.quiet", "Stop", () => call(`runs/${this.run.id}/cancel`, { method: "POST" }));
-    this.ending.replaceChildren(el("div.row.muted", el("span.pulse"), "Working", stop));
-    this.changed(true);
-    for await (const event of events(this.run.id, this.after, this.signal)) {
-      const atEnd = innerHeight + scrollY > document.body.scrollHeight - 120;
-      this.after = event.id ?? this.after;
-      this.show(event);
-      if (atEnd) scrollTo(0, document.body.scrollHeight);
-    }
-    this.changed(false);
-  }
+const turns = (conversation) => [
+  earlierButton(conversation),
+  h(
+    "div.turns",
+    conversation.turns.map((one) => turn(conversation, one)),
+    conversation.next && turn(conversation, conversation.next),
+    conversation.unread.map(unread),
+  ),
+];
 
-  show({ type, agent, data }) {
-    if (type === "text") return this.draft.append(data);
-    if (type === "thought") return this.draft.append(el("span.muted", data));
-    if (["request", "discarded", "reply", "end"].includes(type)) this.draft.replaceChildren();
-    const child = data.in && el("span.child", agent);
-    const remark = (text) => text?.trim() && this.steps.append(el("p.remark", child, text));
-    if (type === "start") this.message.textContent = data.text;
-    else if (type === "reply") [data.thought, data.calls && data.text].forEach(remark);
-    else if (type === "call" || type === "result") this.showCall(data, child);
-    else if (type === "decision") remark(`${data.decision === "deny" ? "Denied" : "Approved"} by ${data.by}.`);
-    else if (type === "switch") remark(`Now on ${data.to}. ${data.reason}`);
-    else if (type === "warning") remark(data.text);
-    else if (type === "discarded" && data.retry_in) remark(`Trying again. ${data.reason}`);
-    else if (type === "end") this.showEnd(data);
-  }
-
-  showCall(data, child) {
-    const key = `${data.in} ${data.id}`;
-    if (!this.calls.has(key)) this.calls.set(key, this.steps.appendChild(el("details.call")));
-    const node = this.calls.get(key);
-    if (data.arguments) node.dataset.call = callText(data).slice(0, SHOWN);
-    const text = node.dataset.call ?? data.name;
-    const result = data.text?.length > SHOWN ? `${data.text.slice(0, SHOWN)}…` : data.text;
-    node.replaceChildren(
-      el("summary", child, el("code", text), badge(data.status ?? "running")),
-      el("pre", result ? `${text}\n\n${result}` : text),
-    );
-  }
-
-  showEnd({ status, output, detail, pending, usage }) {
-    const again = () => this.follow().catch(report);
-    const resume = async () => {
-      await call(`runs/${this.run.id}/resume`, { method: "POST" });
-      again();
-    };
-    // A call that was cut short has no result until the run goes on.
-    const open = status === "waiting" ? [] : this.steps.querySelectorAll(".badge.running");
-    for (const mark of open) mark.replaceWith(badge(status));
-    const tokens = number(usage.input_tokens + usage.output_tokens);
-    const steps = `${usage.steps} step${usage.steps === 1 ? "" : "s"}`;
-    const typed = output !== null && typeof output !== "string";
-    this.ending.replaceChildren(
-      ...[
-        typed ? el("pre", JSON.stringify(output, null, 2)) : output && markdown(output),
-        detail && el("p.muted", detail),
-        ...pending.filter((item) => item.kind === "approval").map((item) => approval(item, again)),
-        el(
-          "div.row.muted.small",
-          status !== "done" && badge(status),
-          `${steps} · ${tokens} tokens · ${money(usage.cost)}`,
-          !["done", "waiting"].includes(status) && button("button.quiet", "Resume", resume),
-        ),
-      ].filter(Boolean),
-    );
-    if (pending.length) waiting().catch(() => {});
-  }
+function turn(conversation, shown) {
+  const isLast = shown === lastTurn(conversation);
+  return h(
+    "article.turn",
+    { key: shown.seq ?? shown.run, "data-turn": shown.seq, tabindex: -1 },
+    steps(conversation, shown.items),
+    shown.prose && prose(shown.prose),
+    explanation(shown),
+    h(
+      "footer",
+      { role: isLast && "status" },
+      isActive(shown) ? activity(shown) : ending(shown, isLast),
+    ),
+  );
 }
 
-export async function chat(page, values, signal) {
-  let session = values.get("session");
-  const agents = el("select", { ariaLabel: "Agent" }, state.agents.map((name) => el("option", name)));
-  const input = el("textarea", { placeholder: "Message", ariaLabel: "Message", rows: 1 });
-  const turns = el("div.turns");
-  const empty = el("p.empty", "Send a message, and watch each step that the agent takes.");
-  const inspect = el("a", { hidden: true }, "Timeline");
-
-  function add(run) {
-    const turn = new Turn(run, signal, (busy) => (form.dataset.busy = busy || ""));
-    Object.assign(inspect, { href: link("session", { id: session }), hidden: false });
-    empty.remove();
-    turns.append(turn.node);
-    return turn.follow();
+function explanation({ status, reason, detail, by, run }) {
+  if (status === "failed") return problem(detail);
+  if (status === "interrupted") {
+    const next = run ? t("The service will take it up again.") : "";
+    return h("p.remark.warning", `${t("The process that ran this has stopped.")} ${next}`);
   }
-
-  const send = button("button.primary", "Send", async () => {
-    if (!input.value.trim()) return;
-    if (form.dataset.busy) return notice("Wait for the run to end, or stop it.");
-    const run = await call("runs", { body: { agent: agents.value, input: input.value, session } });
-    session = run.session;
-    history.replaceState(null, "", link("chat", { session }));
-    for (const voided of turns.querySelectorAll(".approval")) voided.remove();
-    add({ ...run, title: input.value }).catch(report);
-    input.value = "";
-    scrollTo(0, document.body.scrollHeight);
-  });
-  input.onkeydown = (event) => {
-    // With an input method, as for Chinese, Enter chooses a word.
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    send.click();
-  };
-  const form = el("div.composer", input, send);
-  const top = el("div.row", agents, el("span.grow"), inspect, el("a", { href: "#chat" }, "New chat"));
-  page.classList.add("chat");
-  page.append(top, empty, turns, form);
-  input.focus();
-  if (!session) return;
-  const { data } = await call(`runs?${query({ session, user: state.me.user })}`, { signal });
-  agents.value = data[0]?.agent ?? agents.value;
-  for (const run of data.reverse()) await add(run);
+  if (status === "cancelled") return h("p.remark", whyCancelled(reason, by));
+  return status === "stopped" && h("p.remark.warning", detail);
 }
+
+function whyCancelled(reason, name) {
+  if (reason === "replaced") return t("A new message took this run's place.");
+  if (reason === "copied") return t("Resume the copy to carry on from here.");
+  return name ? t("Stopped by {name}.", { name }) : t("The run was cancelled.");
+}
+
+function activity({ status }) {
+  if (["lost", "limited"].includes(state.connection))
+    return t("It was under way when last heard from.");
+  return [h("span.pulse"), status === "queued" ? t("In the queue") : t("Working")];
+}
+
+function ending(shown, isLast) {
+  const { status, usage, seconds, time } = shown;
+  const mayResume = isLast && shown.run && ["stopped", "failed", "cancelled"].includes(status);
+  const figures = usage.steps > 0 && dotted(inAndOut(usage), money(usage.cost), duration(seconds));
+  return [
+    status !== "done" && badge(status),
+    h("span.figures", { title: moment(time) }, dotted(shown.agent, figures)),
+    mayResume && button("button.small", () => resume(shown), t("Resume")),
+  ];
+}
+
+const unread = ({ steer, text, files }) =>
+  h(
+    "div.sent.unread",
+    { key: `unread ${steer}` },
+    h("div.bubble", text),
+    h(
+      "span.muted",
+      dotted(files > 0 && t("Files: {n}", { n: files }), t("Sent. The agent has not read it yet.")),
+    ),
+  );

@@ -1,52 +1,101 @@
-// Everything on the page is built here, from nodes. No text is ever parsed as HTML.
+// Views describe the page with `h`, and `patch` makes it so. No text is ever parsed as HTML.
+// An element that is still wanted is kept, and with it the focus, the selection and the caret.
 
-/** An element, as in el("p.muted", {title: "…"}, child, …). Strings become text. */
-export function el(name, ...children) {
+const SVG = "http://www.w3.org/2000/svg";
+const NO_PROPERTIES = {};
+
+/** As in h("p.muted", {title: "…"}, child, …). Strings become text; null and false, nothing. */
+export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
-  const node = document.createElement(tag);
-  if (classes.length) node.classList.add(...classes);
-  if (children[0]?.constructor === Object) Object.assign(node, children.shift());
-  node.append(...children.flat().filter((child) => child || child === 0));
-  return node;
+  const { key, ...properties } = isProperties(children[0]) ? children.shift() : NO_PROPERTIES;
+  properties.class = [...classes, properties.class].filter(Boolean).join(" ") || null;
+  return new Description(tag, key, properties, described(children));
 }
 
-export function notice(text) {
-  Object.assign(document.querySelector("#notice"), { textContent: text, hidden: !text });
+class Description {
+  constructor(tag, key, properties, children) {
+    Object.assign(this, { tag, key, properties, children });
+  }
 }
 
-/** A button that cannot be pressed twice, and that shows what goes wrong. */
-export function button(name, label, action) {
-  const node = el(name, { type: "button" }, label);
-  node.onclick = async () => {
-    node.disabled = true;
-    notice("");
-    await Promise.resolve().then(action).catch(report);
-    node.disabled = false;
-  };
-  return node;
+const isProperties = (given) => given?.constructor === Object;
+
+/** A child with no key is known by its place, in which the absent ones count too. */
+function described(children, above = "") {
+  return children.flatMap((child, place) => {
+    if (Array.isArray(child)) return described(child, `${above}${place}.`);
+    if (child === null || child === undefined || child === false || child === "") return [];
+    const one = child instanceof Description ? child : { tag: "#text", text: String(child) };
+    return { ...one, id: `${one.tag} ${one.key === undefined ? above + place : `=${one.key}`}` };
+  });
 }
 
-export function report(error) {
-  if (error.name !== "AbortError") notice(error.message);
+const drawn = new WeakMap(); // what each node was last made from
+const handlers = { afterEvent() {} };
+
+/** `afterEvent` is called whenever a handler has run, since it may have changed the state. */
+export function draw(root, description, afterEvent) {
+  handlers.afterEvent = afterEvent;
+  patchChildren(root, described([description]));
 }
 
-export const badge = (status) => el(`span.badge.${status}`, status);
+function patchChildren(parent, wanted) {
+  const ids = new Set(wanted.map((child) => child.id));
+  const kept = new Map();
+  for (const node of [...parent.childNodes]) {
+    const id = drawn.get(node)?.id;
+    if (ids.has(id) && !kept.has(id)) kept.set(id, node);
+    else node.remove();
+  }
+  let next = parent.firstChild;
+  for (const child of wanted) {
+    const node = kept.get(child.id) ?? create(child.tag, parent);
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+    patch(node, child);
+  }
+}
 
-export const number = (value) => value.toLocaleString("en");
+function create(tag, parent) {
+  if (tag === "#text") return document.createTextNode("");
+  const isDrawing = tag === "svg" || parent.namespaceURI === SVG;
+  return isDrawing ? document.createElementNS(SVG, tag) : document.createElement(tag);
+}
 
-export const money = (cost) =>
-  cost === null ? "cost unknown" : `$${cost.toFixed(cost >= 1 || !cost ? 2 : 4)}`;
+function patch(node, wanted) {
+  const before = drawn.get(node);
+  drawn.set(node, wanted);
+  if (wanted.tag === "#text") {
+    if (before?.text !== wanted.text) node.data = wanted.text;
+    return;
+  }
+  patchChildren(node, wanted.children);
+  const old = before?.properties ?? NO_PROPERTIES;
+  for (const name in { ...old, ...wanted.properties }) {
+    set(node, name, wanted.properties[name], old[name]);
+  }
+  if (!before) wanted.properties.whenAdded?.(node);
+}
 
-export const when = (time) =>
-  new Date(time * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+function set(node, name, value, old) {
+  if (name === "whenAdded") return;
+  if (name.startsWith("on")) {
+    node[name] = value && ((event) => handle(value, event));
+  } else if (name === "value") {
+    if (node.value !== value) node.value = value;
+  } else if (name === "style") {
+    for (const rule in value) node.style.setProperty(rule, value[rule]); // which the CSP allows
+  } else if (value === old) {
+    return;
+  } else if (value === null || value === undefined || value === false) {
+    node.removeAttribute(name);
+  } else {
+    node.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);
+  }
+}
 
-/** For what a person must judge: characters that hide or reorder text show as escapes. */
-export const visible = (text) =>
-  text.replace(/(?![\n ])[\p{C}\p{Z}]/gu, (found) =>
-    found
-      .split("")
-      .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
-      .join(""),
-  );
-
-export const link = (view, values) => `#${view}?${new URLSearchParams(values)}`;
+function handle(handler, event) {
+  const result = handler(event);
+  handlers.afterEvent();
+  if (result instanceof Promise) result.finally(handlers.afterEvent);
+}

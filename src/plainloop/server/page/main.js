@@ -1,55 +1,70 @@
-// Signing in, and which view the address names.
+// Starts the page, and shows the view that the address names.
 
-import { call, state } from "./api.js";
-import { inbox, waiting } from "./approvals.js";
-import { chat } from "./chat.js";
-import { button, el, notice, report } from "./dom.js";
-import { session, sessions } from "./sessions.js";
-import { usage } from "./usage.js";
+import { readAddress } from "./address.js";
+import { chatView } from "./chat.js";
+import { openConversation } from "./conversation.js";
+import { closeDialog } from "./dialog.js";
+import { draw, h } from "./dom.js";
+import { doorView, signIn } from "./door.js";
+import { enterInbox, inboxView } from "./inbox.js";
+import { keepsDigits } from "./json.js";
+import { problem } from "./parts.js";
+import { followEnd } from "./scrolling.js";
+import { enterSessions, sessionsView } from "./sessions.js";
+import { shell } from "./shell.js";
+import { focusOn, paintWith, redraw, state } from "./state.js";
+import { noticeArrivals } from "./steady.js";
+import { timelineView } from "./timeline.js";
+import { enterUsage, usageView } from "./usage.js";
+import { keepWatching } from "./watch.js";
+import { locale, t } from "./words.js";
 
-const VIEWS = { chat, approvals: inbox, sessions, session, usage };
-const find = (selector) => document.querySelector(selector);
-let leaving = new AbortController();
-
-function signIn(page) {
-  const key = el("input", { type: "password", placeholder: "pl_…", ariaLabel: "Key", autocomplete: "off" });
-  const enter = button("button.primary", "Sign in", () => begin(key.value.trim()));
-  key.onkeydown = (event) => event.key === "Enter" && enter.click();
-  const hint = ["The first start prints a key. To make more: ", el("code", "plainloop keys create USER")];
-  page.append(el("section.card.welcome", el("h1", "Sign in"), el("p.muted", hint), el("div.row.actions", key, enter)));
-  key.focus();
-}
-
-async function show() {
-  leaving.abort();
-  leaving = new AbortController();
-  notice("");
-  const [given, values] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(VIEWS, given) ? given : "chat";
-  const page = el("main");
-  find("main").replaceWith(page);
-  find("nav").hidden = find("#leave").hidden = !state.me;
-  find("#who").textContent = state.me?.user ?? "";
-  for (const tab of document.querySelectorAll("nav a")) {
-    tab.ariaCurrent = tab.hash.startsWith(`#${name}`) ? "page" : null;
-  }
-  await (state.me ? VIEWS[name] : signIn)(page, new URLSearchParams(values), leaving.signal);
-}
-
-async function begin(key) {
-  state.key = encodeURIComponent(key); // a header cannot hold whatever was pasted
-  state.me = await call("me");
-  state.agents = (await call("models")).data.map((model) => model.id);
-  sessionStorage.setItem("key", key);
-  show().catch(report);
-  await waiting();
-}
-
-find("#leave").onclick = () => {
-  sessionStorage.removeItem("key");
-  location.replace(location.pathname);
+const VIEWS = {
+  chat: { tab: "chat", show: chatView },
+  timeline: { tab: "chat", show: timelineView },
+  approvals: { tab: "approvals", show: inboxView, enter: enterInbox },
+  sessions: { tab: "sessions", show: sessionsView, enter: enterSessions },
+  usage: { tab: "usage", show: usageView, enter: enterUsage },
 };
-addEventListener("hashchange", () => show().catch(report));
-setInterval(() => state.me && !document.hidden && waiting().catch(() => {}), 20_000);
-if (state.key) begin(state.key).catch((error) => show().then(() => report(error)));
-else show();
+
+function page() {
+  if (!keepsDigits)
+    return h(
+      "main.door",
+      problem(t("This browser would round large numbers. Please use a newer one.")),
+    );
+  if (state.door) return doorView(begin);
+  return state.me && shell(VIEWS[state.view]);
+}
+
+function paint() {
+  draw(document.querySelector("#app"), page(), redraw);
+  const count = state.me && state.waiting.yours ? `(${state.waiting.yours}) ` : "";
+  document.title = `${count}${document.querySelector("h1")?.textContent ?? ""} · plainloop`;
+}
+
+function navigate({ afresh = false } = {}) {
+  const before = state.view;
+  readAddress(VIEWS);
+  closeDialog();
+  state.notice = null;
+  VIEWS[state.view].enter?.();
+  const conversation = openConversation();
+  const mayBeBack = conversation?.isGone; // an id can be used again
+  if (mayBeBack) conversation.isGone = false;
+  keepWatching({ afresh: afresh || mayBeBack });
+  // On a phone, the focus would bring up the keyboard.
+  if (state.view === "chat" && matchMedia("(pointer: fine)").matches) focusOn(".composer textarea");
+  else if (state.view !== before) focusOn("h1");
+  redraw();
+}
+
+const begin = () => navigate({ afresh: true });
+
+document.documentElement.lang = locale;
+paintWith(paint, noticeArrivals);
+addEventListener("hashchange", () => state.me && navigate());
+addEventListener("resize", () => followEnd()); // as when a phone's keyboard comes up
+addEventListener("visibilitychange", () => keepWatching());
+if (keepsDigits) signIn(begin);
+else redraw();

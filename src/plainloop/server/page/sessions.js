@@ -1,69 +1,164 @@
-// The list of sessions, and one session's timeline.
+// Every conversation, with a search and filters. These are in the address, so Back keeps them.
 
-import { call, query, request, state } from "./api.js";
-import { badge, button, el, link, when } from "./dom.js";
+import { link, linkTo, replaceAddress } from "./address.js";
+import { call } from "./api.js";
+import { keyOf } from "./conversation.js";
+import { h } from "./dom.js";
+import { briefly, dotted, moment } from "./format.js";
+import { icon } from "./icons.js";
+import { askToDelete, askToRename } from "./managing.js";
+import {
+  badge,
+  button,
+  empty,
+  failure,
+  forkMark,
+  iconButton,
+  loading,
+  statusText,
+  titleOf,
+  viewHeading,
+} from "./parts.js";
+import { attempt } from "./problems.js";
+import { scroller } from "./scrolling.js";
+import { focusOn, state } from "./state.js";
+import { t } from "./words.js";
 
 const PAGE = 50;
-const SHOWN = 600; // characters of an entry, until it is opened
+const MOST = 200; // that the service gives at once
+const TYPING_PAUSE = 250; // milliseconds
+const STATUSES = [
+  "waiting",
+  "running",
+  "queued",
+  "done",
+  "stopped",
+  "failed",
+  "cancelled",
+  "interrupted",
+];
 
-export async function sessions(page) {
-  const list = el("div.list");
-  async function load() {
-    const { data } = await call(`sessions?${query({ limit: PAGE, offset: list.children.length })}`);
-    for (const { id, user, agent, status, updated, title } of data) {
-      const facts = [state.me.operator && user, agent, when(updated)].filter(Boolean).join(" · ");
-      const text = el("div.grow", el("div.title", title || id), el("div.muted.small", facts));
-      list.append(el("a.row", { href: link("session", { id, user: user ?? "" }) }, text, badge(status)));
-    }
-    more.hidden = data.length < PAGE;
-  }
-  const more = button("button", "More", load);
-  await load();
-  page.append(el("h1", "Sessions"), list.children.length ? list : el("p.empty", "There are none yet."), more);
+let typing;
+
+export function enterSessions() {
+  const { search, status, agent, user } = state.values;
+  const filters = { search, status, agent, user };
+  const address = link("sessions", filters);
+  const last = state.sessions;
+  const isSame = last?.address === address;
+  if (isSame && last.rows?.length > MOST) return;
+  const typed = last?.typedAddress === address ? last.typed : filters;
+  state.sessions = { address, filters, typed, rows: last?.rows, next: null, problem: null };
+  load(state.sessions, isSame ? Math.max(PAGE, last.rows?.length ?? 0) : PAGE);
 }
 
-export async function session(page, values) {
-  const [id, user] = [values.get("id"), values.get("user") ?? state.me.user];
-  const { timeline } = await call(`sessions/${encodeURIComponent(id)}?${query({ user })}`);
-
-  async function fork(step) {
-    const copy = await call(`forks?${query({ user })}`, { body: { session: id, step } });
-    const mine = user === state.me.user;
-    location.hash = mine ? link("chat", { session: copy.session }) : link("session", { id: copy.session, user });
+function load(list, limit) {
+  async function action() {
+    const page = await call("conversations", { values: { ...list.filters, limit } });
+    Object.assign(list, { rows: page.data, next: page.next });
   }
+  return attempt(list, action, (text) => (list.problem = text));
+}
 
-  async function showRequest(number) {
-    const response = await request(`requests/${number}?${query({ session: id, user })}`);
-    const exact = await response.text();
-    const indented = JSON.stringify(JSON.parse(exact), null, 2);
-    const body = el("pre", indented);
-    const toggle = button("button", "Exact bytes", () => {
-      const raw = toggle.textContent === "Exact bytes";
-      [body.textContent, toggle.textContent] = raw ? [exact, "Indented"] : [indented, "Exact bytes"];
+const loadMore = (list) =>
+  attempt(list, async () => {
+    const page = await call("conversations", {
+      values: { ...list.filters, limit: PAGE, cursor: list.next },
     });
-    const proven = response.headers.get("Plainloop-Exact") === "true";
-    const proof = proven ? "Its hash matches what was sent." : "This release renders it differently.";
-    const close = button("button", "Close", () => dialog.close());
-    const top = el("div.row", el("strong", `Request ${number}`), el("span.muted.grow", proof), toggle, close);
-    const dialog = page.appendChild(el("dialog", { onclose: () => dialog.remove() }, top, body));
-    dialog.showModal();
-  }
+    focusOn(`.list li:nth-child(${list.rows.length + 1}) a`, {});
+    Object.assign(list, { rows: [...list.rows, ...page.data], next: page.next });
+  });
 
-  function entry({ label, text, request, step }) {
-    const body = el("div.text", text.length > SHOWN && label !== "tree" ? `${text.slice(0, SHOWN)}…` : text);
-    const all = button("button.quiet", "Show all", () => (body.textContent = text));
-    const buttons = [
-      body.textContent !== text && all,
-      request && button("button.quiet", "Request", () => showRequest(request)),
-      step && button("button.quiet", "Fork here", () => fork(step)),
+function filter(name, value, wait) {
+  state.sessions.typed = { ...state.sessions.typed, [name]: value || undefined };
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    state.sessions.typedAddress = link("sessions", state.sessions.typed);
+    if (state.view === "sessions") replaceAddress(state.sessions.typedAddress);
+  }, wait);
+}
+
+export function sessionsView() {
+  const list = state.sessions;
+  return [
+    viewHeading(t("Sessions")),
+    h(
+      "div.filters",
+      { role: "search" },
+      h("div.search", icon("search"), textFilter("search", t("Search names and messages"))),
+      state.me.operator && textFilter("user", t("User")),
+      choiceFilter("status", t("Status"), t("Any status"), STATUSES, statusText),
+      state.agents.length > 1 &&
+        choiceFilter("agent", t("Agent"), t("Any agent"), state.agents, String),
+    ),
+    scroller({}, list.problem ? failure(list.problem, () => load(list, PAGE)) : results(list)),
+  ];
+}
+
+const textFilter = (name, label) =>
+  h("input", {
+    type: "search",
+    maxlength: 200,
+    value: state.sessions.typed[name] ?? "",
+    placeholder: label,
+    "aria-label": label,
+    oninput: (event) => filter(name, event.target.value, TYPING_PAUSE),
+  });
+
+const choiceFilter = (name, label, any, choices, labelOf) =>
+  h(
+    "select",
+    {
+      "aria-label": label,
+      value: state.sessions.typed[name] ?? "",
+      onchange: (event) => filter(name, event.target.value, 0),
+    },
+    h("option", { value: "" }, any),
+    choices.map((value) => h("option", { value }, labelOf(value))),
+  );
+
+function results(list) {
+  if (!list.rows) return loading();
+  if (list.rows.length) {
+    return [
+      h("ul.list", { "aria-busy": state.busy.has(list) }, list.rows.map(row)),
+      list.next &&
+        h(
+          "p.centred",
+          button("button", () => loadMore(list), t("More")),
+        ),
     ];
-    const node = el("div.entry", el("div.label", label.trim()), body, el("div.row", buttons));
-    node.dataset.label = label.trim().split(" ")[0];
-    return node;
   }
+  if (Object.values(list.filters).some(Boolean)) {
+    return empty(
+      t("Nothing matches"),
+      h("a.button", { href: link("sessions") }, t("See all conversations")),
+    );
+  }
+  return empty(
+    t("There are no conversations yet"),
+    h("a.button", { href: link("chat") }, t("New chat")),
+  );
+}
 
-  const talk = user === state.me.user && el("a", { href: link("chat", { session: id }) }, "Open in chat");
-  const entries = el("div.timeline");
-  for (const line of timeline) entries.append(entry(line));
-  page.append(el("div.row", el("h1.grow.title", `Session ${id}`), talk, button("button", "Fork", () => fork(null))), entries);
+function row(session) {
+  const { id, user, agent, status, updated, found } = session;
+  return h(
+    "li",
+    { key: keyOf(session) },
+    h(
+      "a",
+      { href: linkTo("chat", session) },
+      h("span.title", forkMark(session), h("span.clip", titleOf(session))),
+      found && h("q.clip", found),
+      h(
+        "span.clip.muted",
+        { title: moment(updated) },
+        dotted(briefly(updated), state.me.operator && user, agent, id),
+      ),
+    ),
+    badge(status),
+    iconButton("rename", t("Rename"), () => askToRename(session)),
+    iconButton("delete", t("Delete"), () => askToDelete(session)),
+  );
 }
