@@ -22,7 +22,7 @@ def able(request):
     if "Lisbon" in text:
         return '{"city": "Lisbon", "degrees": 21}'
     if "colour" in text:
-        return "Red"
+        return "Yellow"
     return Say("One, two", cached=500 if "second" in text else 0)
 
 
@@ -61,6 +61,17 @@ def test_one_fault_fails_one_check_and_names_its_option(check, sign, name, advic
     done = check(answer=answer)
     assert re.findall(r"^(.{23})failed", done.stdout, re.M) == [name.ljust(23)]
     assert done.returncode == code and f"Try {advice}" in done.stdout and "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "outcome"), [((), "skipped"), (("--option", "thinking=low"), "failed")]
+)
+def test_a_model_that_cannot_think_fails_only_if_it_is_set_to(check, flags, outcome):
+    def answer(request):
+        is_refused = b"odd or even" in request.raw
+        return Raw({"error": "It does not support thinking"}, 400) if is_refused else able(request)
+
+    assert outcomes(check("--json", *flags, answer=answer))["thinking across calls"] == outcome
 
 
 def test_an_option_can_be_tried(check):

@@ -149,7 +149,14 @@ class Probes:
     async def _thinking(self) -> str:
         task = "Get the north door's code, and tell me whether it is odd or even."
         options = {"thinking": self._options.get("thinking") or True}
-        _, events = await self._run(task, options, tools=self._tools)
+        steps_before = self.usage.steps
+        try:
+            _, events = await self._run(task, options, tools=self._tools)
+        except ModelError as error:
+            is_refused_at_once = error.kind == "request" and self.usage.steps == steps_before
+            if is_refused_at_once and not self._options.get("thinking"):
+                raise _Miss(f"It does not take thinking=True. {error}", "skipped") from None
+            raise
         calling = [reply for reply in _replies(events) if "calls" in reply]
         if not calling:
             raise _Miss("The model made no call.", "not seen")
@@ -160,11 +167,12 @@ class Probes:
     async def _image(self) -> str:
         if not self.model._settings.images:
             raise _Miss("It is set to read only text.", "skipped")
-        result, _ = await self._run(["What colour is this? Reply with one word.", _red_square()])
+        # Not red or blue, which a model that sees nothing is likely to guess.
+        result, _ = await self._run(["What colour is this? Reply with one word.", _yellow_square()])
         if result.warnings:
             raise _Miss(result.warnings[0])
-        if "red" not in str(result.output).lower():
-            raise _Miss(f"It was shown red, and said {_quoted(result.output)}.")
+        if "yellow" not in str(result.output).lower():
+            raise _Miss(f"It was shown yellow, and said {_quoted(result.output)}.")
         return ""
 
     async def _cache(self) -> str:
@@ -201,12 +209,12 @@ def _quoted(text: object) -> str:
     return f'"{shorten(" ".join(str(text).split()), 80)}"'
 
 
-def _red_square(size: int = 64) -> bytes:
+def _yellow_square(size: int = 64) -> bytes:
     def chunk(kind: bytes, data: bytes) -> bytes:
         checksum = zlib.crc32(kind + data)
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum)
 
     header = struct.pack(">IIBBBBB", size, size, 8, 2, 0, 0, 0)  # 8 bits each of RGB
-    rows = (b"\0" + b"\xff\0\0" * size) * size
+    rows = (b"\0" + b"\xff\xff\0" * size) * size
     parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
     return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
