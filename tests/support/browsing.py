@@ -75,7 +75,8 @@ class Tab:
         for scheme, size in [("light", PHONE), ("dark", DESKTOP)] * bool(folder) + looks:
             await self.page.emulate_media(color_scheme=scheme)
             await self.page.set_viewport_size(size)
-            assert await self.page.evaluate(_TOO_WIDE) == []
+            too_wide = await self.page.evaluate(_TOO_WIDE)
+            assert not too_wide, too_wide
             colours.add(await self.page.evaluate("getComputedStyle(document.body).backgroundColor"))
             if folder:
                 path = f"{folder}/{name}-{scheme}-{size['width']}.png"
