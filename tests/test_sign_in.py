@@ -80,7 +80,7 @@ async def test_its_users_have_limits(agents, any_store):
 async def test_a_sign_in_that_gives_no_name_or_fails_lets_nobody_in(agents, store):
     answers = {
         401: [None, "", " ", False, True, 7, "a" * 201, "a\nb", "a\0"],
-        403: [HTTPException(403, "Banned.")],
+        403: [HTTPException(403, "Banned."), HTTPException(403, {"code": "banned"})],
         503: [RuntimeError("postgres://app:hunter2@db")],
     }
 

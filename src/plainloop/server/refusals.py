@@ -5,6 +5,7 @@ import logging
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from plainloop.core.text import Json, clean_text, shorten
@@ -42,7 +43,10 @@ async def refusal(request: Request, error: Exception) -> JSONResponse:
     message, headers = str(error), {}
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
     if isinstance(error, HTTPException):
-        status, message, headers = error.status_code, error.detail, dict(error.headers or {})
+        status, headers = error.status_code, dict(error.headers or {})
+        # A product's own sign-in can raise it, and FastAPI lets the detail be any JSON.
+        detail: object = error.detail
+        message = detail if isinstance(detail, str) else to_json(detail, fallback=str).decode()
     elif isinstance(error, RequestValidationError):  # whose own form repeats the whole input
         faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
         status, message = 422, "; ".join(shorten(fault, 200) for fault in faults) + "."
