@@ -279,6 +279,25 @@ async def test_a_router_takes_an_image_with_no_words(provider, agents, store):
     assert content[-1] == {"type": "image_url", "image_url": {"url": data_url(PNG)}}
 
 
+async def test_the_words_of_a_flow_with_no_annotations_are_shown_as_words(store):
+    @flow
+    async def echo(steps, text):
+        return f"{text}!"
+
+    words = 'Say "hi"\n你好'
+    async with serving({"echo": echo}, store) as user:
+        ana = user()
+        await ana.run(words, "echo", session="s")
+        page = await ana.get("/v1/turns", session="s")
+        thread = await ana.get("/v1/ag-ui/echo/s/messages")
+        (run,) = (await ana.get("/v1/runs"))["data"]
+    messages = await asyncio.to_thread(Sessions(store).messages, "s", user="ana")
+    (turn,) = page["turns"]
+    assert [turn["items"][0]["text"], turn["output"]] == [words, f"{words}!"]
+    assert [one["content"] for one in (*thread, *messages)] == [words, f"{words}!"] * 2
+    assert page["session"]["title"] == run["title"] == words
+
+
 @pytest.mark.filterwarnings("ignore:Sending a large body")
 async def test_a_large_photo_is_taken_and_a_bad_attachment_is_refused(provider, agents, store):
     provider.script(Say("Big."))

@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 Json = dict[str, Any]
@@ -83,6 +84,19 @@ def unfenced(text: str) -> str:
     text = text.strip()
     fence = None if text.startswith(("{", "[", '"')) else _FENCE.search(text)
     return fence[1].strip() if fence else text
+
+
+def unquoted(stored: str) -> str:
+    """A flow's input or output for a person to read. With no annotation, text is stored as JSON."""
+    if stored.startswith('"'):
+        with suppress(ValueError):
+            return str(parse_json(stored))
+    return stored
+
+
+def words_of(message: Json) -> str:
+    """A message's text for a person to read, whether it is to an agent or to a flow."""
+    return unquoted(message["text"]) if message.get("flow") else str(message["text"])
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from plainloop.core.apply import apply
 from plainloop.core.conversation import CallState, Content, Item, Reply
 from plainloop.core.records import PastCall, Record, Said, Turn
 from plainloop.core.state import State
-from plainloop.core.text import Json, dumps
+from plainloop.core.text import Json, dumps, unquoted, words_of
 from plainloop.providers.wire import data_url
 
 _AWAITED = "It is still waiting for its result."
@@ -55,9 +55,9 @@ def _turns(records: list[Record]) -> Iterator[Turn]:
 def _of_flow(record: Record) -> Iterator[Item]:
     """A flow has no history, so its input and its output stand for one."""
     if record.type == "start" and not record.data.get("refused"):
-        yield Content(record.data["text"], role="user")
+        yield Content(words_of(record.data), role="user")
     elif record.type == "end" and "output" in record.data:
-        yield Reply(record.data["output"])
+        yield Reply(unquoted(record.data["output"]))
 
 
 def _call(call: CallState, time: float) -> PastCall:

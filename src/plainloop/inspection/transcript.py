@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from plainloop.core.text import Json
+from plainloop.core.text import Json, unquoted, words_of
 from plainloop.core.values import Event, Pending
 
 _FILE_MARK = re.compile(r"\s*\[(?:image|file) \d+\]")
@@ -191,8 +191,9 @@ class Transcript:
             for call in turn.calls:
                 call.pending = None
         # A flow's answer, or an extension's, is in no reply.
-        if turn.output and not (turn.steps and turn.steps[-1].text == turn.output):
-            turn.blank_step().text = turn.output
+        answer = unquoted(turn.output) if turn.output and turn.is_flow else turn.output
+        if answer and not (turn.steps and turn.steps[-1].text == answer):
+            turn.blank_step().text = answer
 
     def _piece(self, kind: str, data: Any) -> None:
         """No child speaks while the top agent's request is open, so a piece is then its own."""
@@ -283,7 +284,9 @@ def steering_message(data: Json) -> UserMessage:
 
 def _user_message(own_id: str, data: Json) -> UserMessage:
     attachments = list(_attachments(data))
-    text = _FILE_MARK.sub("", data["text"]).strip() if attachments else data["text"]
+    text = words_of(data)
+    if attachments:
+        text = _FILE_MARK.sub("", text).strip()
     return UserMessage(data.get("given_id", own_id), text, attachments)
 
 

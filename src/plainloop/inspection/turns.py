@@ -10,7 +10,7 @@ from plainloop.core.conversation import CallState
 from plainloop.core.records import Record
 from plainloop.core.results import with_subcalls
 from plainloop.core.state import Run
-from plainloop.core.text import Json, shorten
+from plainloop.core.text import Json, shorten, unquoted, words_of
 from plainloop.inspection import attachments
 
 _Path = tuple[str, ...]
@@ -37,6 +37,7 @@ def turn(run: Run, records: list[Record], posted: dict[str, Json], *, is_lost: b
         walk.decide(decision)
     walk.finish(is_lost=is_lost)
     end: Json = dict(run.end or {})
+    output = end.get("output")
     return {
         "seq": records[0].seq,
         "last": records[-1].seq,
@@ -48,7 +49,7 @@ def turn(run: Run, records: list[Record], posted: dict[str, Json], *, is_lost: b
         "reason": end.get("reason"),
         "detail": end.get("detail"),
         "by": end.get("by"),
-        "output": end.get("output"),
+        "output": unquoted(output) if output and run.flow else output,
         "usage": vars(run.usage),
         "items": walk.items[()],
     }
@@ -166,7 +167,7 @@ class _Walk:
         if earlier:
             self._new(record, "history", messages=earlier)
         files = attachments.listed(record.seq, data)
-        self._new(record, "message", text=data["text"], files=files, steer=data.get("steer"))
+        self._new(record, "message", text=words_of(data), files=files, steer=data.get("steer"))
 
     def _reply(self, path: _Path, record: Record) -> None:
         data = record.data

@@ -9,7 +9,7 @@ from typing import Any
 from plainloop.core.apply import fold
 from plainloop.core.records import Record
 from plainloop.core.state import Run, State
-from plainloop.core.text import Json, dumps, estimate_tokens, shorten
+from plainloop.core.text import Json, dumps, estimate_tokens, shorten, words_of
 from plainloop.core.values import Result, Usage
 from plainloop.errors import UsageError
 from plainloop.inspection import copies
@@ -86,7 +86,7 @@ class Runs:
         is_named = bool(session)
         session = session or new_id()
         message = await self._screened(runner, message, user, session)
-        job = Job(id, user, agent, session, id, "queued", shorten(message["text"], 200))
+        job = Job(id, user, agent, session, id, "queued", shorten(words_of(message), 200))
 
         async def admit(sql: Query) -> None:
             await quota.admit(sql, user, *_first_request(runner, message))

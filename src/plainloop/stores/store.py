@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from plainloop.core.records import Record
-from plainloop.core.text import Json, dumps
+from plainloop.core.text import Json, dumps, words_of
 from plainloop.errors import SessionBusy, UsageError
 from plainloop.stores import base, contents
 from plainloop.stores.base import SESSION, Damaged, Database, Lease, Query, Row, among, no_session
@@ -307,7 +307,7 @@ def row_of(
         status = "running" if end is None else json.loads(end)["status"]
         if end is None and not is_active(holder, left):
             status = "interrupted"
-        return Row(user, name, status, updated, first["agent"], first["text"][:200])
+        return Row(user, name, status, updated, first["agent"], words_of(first)[:200])
     except (ValueError, LookupError, TypeError):
         return Row(user, name, "damaged", updated, None, "")
 
