@@ -343,6 +343,25 @@ async def test_files_questions_and_messages_during_a_run(provider, user, visit):
     ]
 
 
+async def test_a_given_history_shows_its_files_and_calls(provider, user, visit):
+    provider.script("You are welcome.")
+    file = {"filename": "order.txt", "file_data": "data:text/plain;base64,QTE="}
+    call = {"id": "c", "type": "function", "function": {"name": "find", "arguments": '{"id":1}'}}
+    history = [
+        {"role": "user", "content": [{"type": "file", "file": file}]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "A kettle"},
+    ]
+    ana = user()
+    await ana.run(["Thanks", "data:text/plain;base64,QjI="], session="s", history=history)
+    tab = await visit(ana, "#chat?session=s")
+    await tab.button("Earlier messages: 3").click()
+    await tab.shows('assistant: find({"id":1})tool: A kettle')
+    async with tab.page.expect_download() as download:
+        await tab.button("order.txt").click()
+    assert Path(await (await download.value).path()).read_text() == "A1"
+
+
 # Text.
 
 MARKDOWN = """1. Unplug it

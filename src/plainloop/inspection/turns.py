@@ -68,6 +68,15 @@ def _calls_of(run: Run) -> Iterator[tuple[tuple[_Path, str], CallState]]:
             yield from _calls_of(call.child)
 
 
+def _history(start: Record, first_file: int) -> Iterator[Json]:
+    for said in attachments.history_in(start.data):
+        files = attachments.listed(start.seq, said, first_file)
+        first_file += len(files)
+        text = shorten(said["text"], attachments.SHOWN) if said["role"] == "tool" else said["text"]
+        calls = [f"{call['name']}({call['arguments']})" for call in said.get("calls", ())]
+        yield {"role": said["role"], "text": text, "calls": calls, "files": files}
+
+
 class _Walk:
     def __init__(self, run: Run, began: float) -> None:
         self.items: dict[_Path, list[Json]] = {(): []}
@@ -162,11 +171,9 @@ class _Walk:
 
     def _message(self, record: Record) -> None:
         data = record.data
-        earlier = [{"role": role, "text": text} for role, text in data.get("earlier", ())]
-        earlier += [{"role": one["role"], "text": one["text"]} for one in data.get("history", ())]
-        if earlier:
-            self._new(record, "history", messages=earlier)
         files = attachments.listed(record.seq, data)
+        if earlier := list(_history(record, first_file=len(files))):
+            self._new(record, "history", messages=earlier)
         self._new(record, "message", text=words_of(data), files=files, steer=data.get("steer"))
 
     def _reply(self, path: _Path, record: Record) -> None:

@@ -44,8 +44,16 @@ const history = (conversation, { seq, messages }) =>
     "div.aside",
     { key: `${conversation.key} history ${seq}` },
     t("Earlier messages: {n}", { n: number(messages.length) }),
-    () => messages.map(({ role, text }) => h("p.text", h("strong", `${role}: `), text)),
+    () => messages.map((said) => earlierMessage(conversation, said)),
   );
+
+function earlierMessage(conversation, said) {
+  const lines = [said.text, ...said.calls.map(visible)].filter(Boolean);
+  return [
+    h("p.text", h("strong", `${said.role}: `), lines.join("\n")),
+    files(conversation, said.files),
+  ];
+}
 
 function reply(conversation, request) {
   if (request.is_summary) return null;
