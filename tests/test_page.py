@@ -19,7 +19,7 @@ from support.shop import effects, note, refund
 from support.teams import cast, said
 from test_recordings import ERRORS, FOLDER, WIRE
 
-from plainloop import Agent, Context, Limits, Tool, tool
+from plainloop import Agent, Context, Limits, Tool, flow, tool
 from plainloop.server import Keys, create_app
 from plainloop.testing import ScriptedModel
 from plainloop.tools import ask_user
@@ -341,6 +341,22 @@ async def test_files_questions_and_messages_during_a_run(provider, user, visit):
         "A1",
         "And hurry",
     ]
+
+
+async def test_a_message_to_a_waiting_flow_withdraws_nothing(serve, visit):
+    @flow
+    async def paying(steps, text: str):
+        return await steps.run("pay", refund, to=text)
+
+    ana = (await serve(paying))()
+    await ana.run("A1", session="s")
+    tab = await visit(ana, "#chat?session=s")
+    await tab.shows("Approve")
+    await tab.field("Message").fill("thanks!")
+    await tab.page.keyboard.press("Enter")
+    await tab.shows("Send the message when its run has ended.")
+    await expect(tab.field("Message")).to_have_value("thanks!")
+    assert len((await ana.get("/v1/approvals"))["data"]) == 1
 
 
 async def test_a_given_history_shows_its_files_and_calls(provider, user, visit):

@@ -19,6 +19,7 @@ export function composer(conversation) {
   }
   const message = messageOf(conversation);
   const isSending = state.busy.has(`send ${message.place}`);
+  const joinsRun = isUnfinished && !turn.is_flow;
   const isBlank = !message.text.trim() && !message.files.length;
   return h(
     "div.dock",
@@ -38,7 +39,7 @@ export function composer(conversation) {
         value: message.text,
         rows: 1,
         "aria-label": t("Message"),
-        placeholder: isUnfinished ? t("Add a message to this run") : t("Write a message"),
+        placeholder: joinsRun ? t("Add a message to this run") : t("Write a message"),
         oninput: (event) => change(message, { text: event.target.value }),
         onkeydown: (event) => sendOnEnter(event, conversation),
         onpaste: (event) => take(event, event.clipboardData, message),

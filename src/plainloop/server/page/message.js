@@ -89,7 +89,7 @@ export function send(conversation) {
       agent: agentFor(conversation, message),
       input: files.length ? [...words, ...files.map(part)] : text,
       session: conversation?.id,
-      steer: conversation && !conversation.turns.at(-1)?.is_flow ? true : undefined,
+      steer: true, // or it would withdraw what waits
     };
     const headers = { "Idempotency-Key": keyFor(message, body.agent) };
     const run = await call("runs", { body, headers });
