@@ -74,6 +74,12 @@ def test_a_model_that_cannot_think_fails_only_if_it_is_set_to(check, flags, outc
     assert outcomes(check("--json", *flags, answer=answer))["thinking across calls"] == outcome
 
 
+def test_a_model_that_is_set_not_to_think_is_not_made_to(check, provider):
+    done = check("--json", "--option", "thinking=false")
+    assert outcomes(done)["thinking across calls"] == "skipped"
+    assert not any(b"odd or even" in request.raw for request in provider.requests)
+
+
 def test_an_option_can_be_tried(check):
     def answer(request):
         return Raw("No", 400) if request.body["stream"] else able(request)

@@ -136,7 +136,6 @@ class TestLlamaCpp:
         port = free_port()
         arguments = "-m", files.model_file(""), "--port", port, "-c", 4096, "-np", 1, "--temp", 0
         arguments += "--jinja", "--chat-template", JINJA, "--offline"
-        arguments += "--reasoning-budget", 16  # conda-forge's build can take two seconds a token
         log = tmp_path_factory.mktemp("llama") / "log"
         with serving("llama-server", arguments, f"http://127.0.0.1:{port}", log):
             yield f"http://127.0.0.1:{port}/v1"
@@ -151,7 +150,8 @@ class TestLlamaCpp:
         assert_is_held_to_a_schema(Model("llamacpp:smol", base_url=url, strict=True))
 
     def test_the_check(self, cli, url):
-        assert_passes_the_check(cli, "llamacpp:smol", url)
+        # conda-forge's build writes about a token a second, and this model thinks at length.
+        assert_passes_the_check(cli, "llamacpp:smol", url, "--option", "thinking=false")
 
 
 class TestOllama:

@@ -147,6 +147,8 @@ class Probes:
         return f"It took {retries + 1} tries." if retries else ""
 
     async def _thinking(self) -> str:
+        if self._options.get("thinking") is False:
+            raise _Miss("It is set not to think.", "skipped")
         task = "Get the north door's code, and tell me whether it is odd or even."
         options = {"thinking": self._options.get("thinking") or True}
         steps_before = self.usage.steps
