@@ -274,7 +274,7 @@ async def test_attachments_reach_the_model_as_such(provider, agents, store, agen
 async def test_a_router_takes_an_image_with_no_words(provider, agents, store):
     provider.script(Say('"shop"'), Say("A cat."))
     async with serving(agents, store) as user:
-        await user().run(data_url(PNG), "desk")
+        await user().run([data_url(PNG)], "desk")
     (content,) = said(provider.requests[-1])
     assert content[-1] == {"type": "image_url", "image_url": {"url": data_url(PNG)}}
 

@@ -36,8 +36,6 @@ def _decoded(runner: Runner, input: Any) -> Any:
 
 def _is_a_message_for(flow: FlowRunner, input: Any) -> bool:
     """Any other JSON is the flow's own input, which reaches it unchanged."""
-    if isinstance(input, str):
-        return flow.input.kind is str
     if not (isinstance(input, list) and input):
         return False
     if flow.input.kind is str:
