@@ -5,6 +5,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from itertools import product
 
 from measuring import HERE, measure
@@ -133,7 +134,26 @@ def growth(url):
                 print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
-PARTS = speed, release, costs, storage, context, recall, children, many, service, growth
+def idle(url):
+    sys.path.append(str(HERE.parent / "tests"))
+    from idle import ROWS
+    from support.databases import Postgres
+
+    print("\n| Waiting runs | Store | 100 | 10,000 | Ratio |\n|---|---|--:|--:|--:|")
+    with Postgres() as postgres, tempfile.TemporaryDirectory(dir=HERE) as folder:
+        stores = {
+            "SQLite": (f"{folder}/small.db", f"{folder}/large.db"),
+            "PostgreSQL": (postgres.new_database(), postgres.new_database()),
+        }
+        for name, (small, large) in stores.items():
+            numbers = measure("idle.py", url, large, store=small)
+            for row, (label, unit) in enumerate(ROWS):
+                few, lots = numbers[2 * row : 2 * row + 2]
+                figures = f"{few:.0f} {unit} | {lots:.0f} {unit} | {lots / few:.2f}x"
+                print(f"| {label} | {name} | {figures} |", flush=True)
+
+
+PARTS = speed, release, costs, storage, context, recall, children, many, service, growth, idle
 
 
 def main():
