@@ -9,11 +9,12 @@ import aiohttp
 import openai
 import pytest
 from aiohttp import web
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 from support.hands import ROOT
 from support.pdfs import pdf
 from support.replies import use
-from support.samples import PNG
+from support.samples import PNG, step
 from support.server import Server
 from support.services import Client, Process, eventually, serving
 from support.shop import refund
@@ -208,6 +209,23 @@ async def test_the_schema_outlasts_a_kill(served, store):
         operator = user(operator=True)
         (run,) = (await operator.get("/v1/runs"))["data"]
         assert (await operator.ended(run["id"]))["output"] == LIMA
+
+
+async def test_a_json_step_may_answer_with_the_object_that_is_asked_for(provider, store):
+    as_object, as_text = step("", answer=json.loads(LIMA)), step("", answer="Lima")
+    provider.script(as_object)
+    agent = Agent(provider.model("vllm:m", protocol="json"))
+    async with serving({"small": agent}, store) as user:
+        ana = user()
+        async with openai.AsyncOpenAI(base_url=f"{ana.url}/v1", api_key=ana.key) as client:
+            chat = client.chat.completions
+            answer = await chat.parse(model="small", messages=HELLO, response_format=City)
+    assert answer.choices[0].message.parsed == City(name="Lima", people=11)
+    grammar = provider.requests[0].body["response_format"]["json_schema"]["schema"]
+    allows = Draft202012Validator(grammar).is_valid
+    assert allows(json.loads(as_object))
+    assert not allows(json.loads(as_text))
+    assert "people" not in json.dumps(grammar)  # a caller's words go only where hooks see them
 
 
 async def test_an_agents_own_output_type_must_fit_as_well(provider, chat):

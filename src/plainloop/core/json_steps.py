@@ -67,7 +67,7 @@ def _described(tool: Json) -> Iterator[str]:
 
 def schema(state: State, tools: list[Json]) -> Json:
     definitions: Json = {}
-    output = state.setup["output"]
+    output = _answer_type(state)
 
     def embedded(inner: Json, prefix: str) -> Json:
         # References start at the root, so each schema's definitions move there under a prefix.
@@ -89,6 +89,15 @@ def schema(state: State, tools: list[Json]) -> Json:
         actions.append(_record(tool={"const": name}, arguments=_record(**answer)))
     step = _record(thought={"type": "string"}, action={"anyOf": actions})
     return {**step, "$defs": definitions} if definitions else step
+
+
+def _answer_type(state: State) -> Json | None:
+    """None for plain text. A run's own schema gives only its type: the rest is a caller's words."""
+    output: Json | None = state.setup["output"]
+    asked = state.run.answer_schema or {}
+    if not output and asked.get("type") in ("object", "array"):
+        return {"type": asked["type"]}
+    return output
 
 
 def _record(**fields: Json) -> Json:
@@ -163,7 +172,7 @@ def rewritten(state: State, reply: ReplyData) -> str:
         action = {"tool": calls[0]["name"], "arguments": parse_json(calls[0]["arguments"])}
     else:
         answer = reply.get("text", "")
-        if state.setup["output"]:
+        if _answer_type(state):
             with suppress(ValueError):
                 answer = parse_json(answer)
         action = {"tool": final(state.setup["tools"]), "arguments": {"answer": answer}}
