@@ -5,18 +5,13 @@ import re
 from pathlib import Path
 
 import pytest
-from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 from support.replies import Say
-from support.samples import add, collect, statuses, step
+from support.samples import add, allowed, collect, statuses, step
 
 from plainloop import Agent, Limits, Sessions, tool
 
 ADD = step("Add them.", tool="add", arguments={"a": 1, "b": 2})
-
-
-def allowed(request):
-    return Draft202012Validator(request.body["response_format"]["json_schema"]["schema"]).is_valid
 
 
 async def test_steps_become_thoughts_calls_and_an_answer(provider, wire):

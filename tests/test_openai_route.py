@@ -9,12 +9,11 @@ import aiohttp
 import openai
 import pytest
 from aiohttp import web
-from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 from support.hands import ROOT
 from support.pdfs import pdf
 from support.replies import use
-from support.samples import PNG, step
+from support.samples import PNG, allowed, step
 from support.server import Server
 from support.services import Client, Process, eventually, serving
 from support.shop import refund
@@ -221,10 +220,10 @@ async def test_a_json_step_may_answer_with_the_object_that_is_asked_for(provider
             chat = client.chat.completions
             answer = await chat.parse(model="small", messages=HELLO, response_format=City)
     assert answer.choices[0].message.parsed == City(name="Lima", people=11)
-    grammar = provider.requests[0].body["response_format"]["json_schema"]["schema"]
-    allows = Draft202012Validator(grammar).is_valid
-    assert allows(json.loads(as_object))
-    assert not allows(json.loads(as_text))
+    request = provider.requests[0]
+    assert allowed(request)(json.loads(as_object))
+    assert not allowed(request)(json.loads(as_text))
+    grammar = request.body["response_format"]
     assert "people" not in json.dumps(grammar)  # a caller's words go only where hooks see them
 
 

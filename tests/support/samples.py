@@ -8,6 +8,8 @@ from contextlib import closing
 from functools import reduce
 from operator import getitem
 
+from jsonschema import Draft202012Validator
+
 from plainloop import tool
 from plainloop.runtime.blocking import block_on
 
@@ -68,6 +70,11 @@ async def collect(stream):
 def step(thought, **given):
     action = given if "tool" in given else {"tool": "final_answer", "arguments": given}
     return json.dumps({"thought": thought, "action": action}, ensure_ascii=False)
+
+
+def allowed(request):
+    """A test of whether the request's grammar lets the model write a given step."""
+    return Draft202012Validator(request.body["response_format"]["json_schema"]["schema"]).is_valid
 
 
 def on_disk(store):
