@@ -74,7 +74,6 @@ def many_files(url):
 
 
 def many_calls():
-    sys.path.append(str(HERE.parent / "tests"))
     from support.databases import Postgres
     from support.replies import use
     from support.server import SPECS, Provider
@@ -97,7 +96,6 @@ def many_calls():
 
 
 def service(url):
-    sys.path.append(str(HERE.parent / "tests"))
     from support.databases import Postgres
 
     print("\n| Runs | Time | Of the ideal | CPU a step | Of a bare loop | Peak memory |")
@@ -116,7 +114,6 @@ def service(url):
 
 
 def growth(url):
-    sys.path.append(str(HERE.parent / "tests"))
     from growth import ROWS
     from support.databases import Postgres
 
@@ -135,7 +132,6 @@ def growth(url):
 
 
 def idle(url):
-    sys.path.append(str(HERE.parent / "tests"))
     from idle import ROWS
     from support.databases import Postgres
 
@@ -157,6 +153,7 @@ PARTS = speed, release, costs, storage, context, recall, children, many, service
 
 
 def main():
+    sys.path.append(str(HERE.parent / "tests"))  # some parts use the tests' servers
     compileall.compile_dir(HERE.parent / "src", quiet=True)  # as an installed package is
     with subprocess.Popen(
         [sys.executable, HERE / "server.py"], stdout=subprocess.PIPE, text=True
