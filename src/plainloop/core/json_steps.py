@@ -92,7 +92,11 @@ def schema(state: State, tools: list[Json]) -> Json:
 
 
 def _answer_type(state: State) -> Json | None:
-    """None for plain text. A run's own schema gives only its type: the rest is a caller's words."""
+    """The schema of a step's answer, or None for plain text.
+
+    Of a schema that a caller sent with the message, only `type` is used. The rest is the caller's
+    own text, which must not reach the model without passing the hooks.
+    """
     output: Json | None = state.setup["output"]
     asked = state.run.answer_schema or {}
     if not output and asked.get("type") in ("object", "array"):
