@@ -13,6 +13,7 @@ from support.shop import refund
 
 from plainloop import Agent, File, flow
 from plainloop.server.desk.markdown import rendered
+from plainloop.service.conversations import Conversation
 from plainloop.stores.store import Store
 from plainloop.testing import ScriptedModel, call
 
@@ -161,6 +162,26 @@ async def test_a_message_shows_while_it_is_queued_and_after_it_is_cancelled_ther
             waiting = (await ana.get("/v1/turns", session=run["session"]))["next"]
             assert (waiting["status"], waiting["items"][0]["text"]) == (status, "Hello")
             await ana.post(f"/v1/runs/{run['id']}/cancel")
+
+
+async def test_a_conversation_that_begins_while_it_is_read_is_found(
+    provider, agent, store, monkeypatch
+):
+    provider.script("Hi.")
+    async with serving({"shop": agent}, store, workers=0) as user:
+        ana = user()
+        run = (await ana.post("/v1/runs", agent="shop", input="Hello")).data
+
+        async def after_a_worker_has_run_it(conversation, shown):
+            monkeypatch.setattr(Conversation, "_unbegun", read_the_queue)
+            async with serving({"shop": agent}, store):
+                await ana.ended(run["id"])
+            return await read_the_queue(conversation, shown)
+
+        read_the_queue = Conversation._unbegun
+        monkeypatch.setattr(Conversation, "_unbegun", after_a_worker_has_run_it)
+        page = await ana.get("/v1/turns", session=run["session"])
+    assert [turn["output"] for turn in page["turns"]] == ["Hi."]
 
 
 async def test_a_forks_earlier_failure_is_not_taken_for_a_new_message(provider, user):

@@ -43,6 +43,8 @@ class Conversation:
         ]
         unbegun = await self._unbegun(shown) if is_latest else None
         if not (entry or unbegun):
+            if await self._entry():  # a worker began it after the journal was read
+                return await self.page(limit, since=since, before=before)
             raise NotFound("session")
         return {
             "session": described(entry) if entry else None,
