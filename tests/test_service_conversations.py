@@ -14,6 +14,7 @@ from support.shop import effects, note, refund
 from plainloop import Agent, Context, Sessions, UsageError, Wait, flow, tool
 from plainloop.extensions import Extension, Stop
 from plainloop.patterns import router
+from plainloop.runtime import calls
 from plainloop.service.jobs import Jobs
 from plainloop.tools import ask_user
 
@@ -104,6 +105,24 @@ async def test_messages_join_a_busy_run_once_and_in_order(provider, user, gate):
     assert (await ana.post("/v1/runs", {"Idempotency-Key": "k"}, **plain)).data["id"] == run
     later = (await steer(ana, "Three")).data["id"]
     assert later != run and (await ana.ended(later))["output"] == "Again."
+
+
+async def test_a_result_that_comes_as_its_call_is_given_up_is_refused(provider, user, monkeypatch):
+    provider.script(use("charge", late=True), Say("I cannot tell."))
+    ana, boss = user(), user("boss", operator=True)
+    run = await ana.submit(session="s")
+    (id,) = await eventually(effects)
+    await ana.post(f"/v1/runs/{run}/cancel")  # which leaves the call open, as a crash does
+    abandon, answers = calls._abandon, []
+
+    async def just_after_a_result(*arguments):
+        answers.append(await give(boss, id, 5))
+        await abandon(*arguments)
+
+    monkeypatch.setattr(calls, "_abandon", just_after_a_result)
+    await ana.post(f"/v1/runs/{run}/resume")
+    (charge,) = (await ana.ended(run))["calls"]
+    assert (answers, charge["status"]) == ([409], "unknown")
 
 
 async def test_a_message_that_comes_as_the_run_answers_makes_it_go_on(

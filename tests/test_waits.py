@@ -24,7 +24,10 @@ from plainloop import (
 )
 from plainloop.cli.approvals import show_pending
 from plainloop.extensions import Extension
+from plainloop.runtime.lease import hold
 from plainloop.runtime.outside import Typed
+from plainloop.runtime.unread import unread_messages
+from plainloop.runtime.waiting import decisions_for
 from plainloop.testing import ScriptedModel, call
 from plainloop.tools import Python, ask_user
 
@@ -128,6 +131,19 @@ async def test_a_result_that_comes_before_the_wait_is_kept(store):
     agent = Agent(ScriptedModel(call("charge"), "Paid"), tools=[charge], store=store)
     result = await agent.run("Go", session="s")
     assert (result.output, result.calls[0].result) == ("Paid", "5") and await callbacks[0] == result
+
+
+async def test_an_earlier_holder_finds_nothing_that_a_later_one_has_read(store):
+    agent = Agent(
+        ScriptedModel(call("charge", amount=5), "Paid"), tools=[charging([])], store=store
+    )
+    (pending,) = (await agent.run("Go", session="s")).pending
+    await agent.run("Thanks", session="s", steer=True)
+    async with hold(agent._store, None, "s") as earlier:
+        assert len(await unread_messages(earlier)) == 1
+    await agent.resume("s", results={pending.id: {"paid": 5}})
+    assert await unread_messages(earlier) == []
+    assert await decisions_for(earlier) == {}
 
 
 async def test_it_settles_a_call_whose_process_died_before_it_could_wait(file):

@@ -263,6 +263,7 @@ def _has_nothing_to_do(run: Run, limits: Json) -> bool:
 async def _work(options: RunOptions, runner: Runner, journal: Journal) -> Result[Any]:
     async def work() -> None:
         waiting.wait_again(journal)
+        await waiting.close_to_results(journal)
         await inbox.record_decisions(journal)
         await perform(runner, journal, options.caller)
 

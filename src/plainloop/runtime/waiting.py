@@ -9,6 +9,7 @@ import time
 
 from plainloop.core import waits
 from plainloop.core.conversation import CallState
+from plainloop.core.decide import Move, next_move
 from plainloop.core.records import DecisionData, WaitData
 from plainloop.core.state import Run
 from plainloop.core.text import Json
@@ -51,7 +52,19 @@ async def decisions_for(journal: Journal) -> dict[str, Json]:
         if expires <= now:
             expiry = _expiry(expected[id][1], id, expires)
             await journal.store.post(journal.user or "", journal.session, {id: expiry})
-    return await journal.inbox(list(expected))
+    posted = await journal.inbox(list(expected))
+    # An id can be taken and hold no decision: it was recorded and emptied, or is closed to results.
+    return {id: message for id, message in posted.items() if "decision" in message}
+
+
+async def close_to_results(journal: Journal) -> None:
+    """Take the id of each call that is about to be given up, before the inbox is read.
+
+    A result that races this is then either recorded or refused, and never accepted and lost.
+    """
+    for id, (_, call) in waits.expected(journal.state.run).items():
+        if next_move(call, call.repeatable) is Move.ABANDON:
+            await journal.store.post(journal.user or "", journal.session, {id: {"nonce": new_id()}})
 
 
 def _expiry(call: CallState, id: str, expires: float) -> Json:

@@ -16,6 +16,7 @@ MAX_UNREAD = 1000
 
 _LAST = 10**12 - 1
 _BETWEEN = "id > ? AND id <= ?"
+_NOT_FORGOTTEN = "data != '{}'"
 
 
 def _id(number: int) -> str:
@@ -97,14 +98,15 @@ async def receipt_for(sql: Query, user: str, session: str, key: str) -> Json | N
 
 
 async def after(store: Store, session: int, read: int) -> list[Json]:
-    query = f"SELECT data FROM inbox WHERE session = ? AND {_BETWEEN} ORDER BY id"
-    rows = await store.db.select(query, session, _id(read), _id(_LAST))
+    """A holder that has lost the session may ask for some that the next has read and forgotten."""
+    query = f"SELECT data FROM inbox WHERE session = ? AND {_BETWEEN} AND {_NOT_FORGOTTEN}"
+    rows = await store.db.select(f"{query} ORDER BY id", session, _id(read), _id(_LAST))
     return [json.loads(data) for (data,) in rows]
 
 
 async def of_session(store: Store, user: str, session: str) -> list[Json]:
     """For a reader who holds no lease. The journal may already have the first of them."""
-    query = f"SELECT data FROM inbox WHERE session = {SESSION} AND {_BETWEEN} AND data != '{{}}'"
+    query = f"SELECT data FROM inbox WHERE session = {SESSION} AND {_BETWEEN} AND {_NOT_FORGOTTEN}"
     rows = await store.db.select(f"{query} ORDER BY id", user, session, _id(0), _id(_LAST))
     return [json.loads(data) for (data,) in rows]
 
