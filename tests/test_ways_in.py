@@ -12,9 +12,9 @@ from support.services import eventually, serving
 from support.shop import effects, note
 
 from plainloop import Agent, SessionBusy, tool
-from plainloop.runtime import runs
+from plainloop.runtime import runs, steering
 from plainloop.runtime.active import Caller
-from plainloop.stores import base
+from plainloop.stores import base, holders
 
 APPROVE_AND_DIE = """
 import os, sys
@@ -167,3 +167,41 @@ async def test_a_worker_that_wakes_after_its_run_was_cancelled_does_not_begin_it
     with pytest.raises(SessionBusy):
         await runs.take_up_run(options, message, "s", job.key, job.reopen)
     assert provider.requests == [] and agent.sessions.list(user="ana") == []
+
+
+async def test_a_worker_that_stalls_as_it_begins_a_run_is_shut_out_by_a_cancel(
+    provider, agent, any_store, monkeypatch
+):
+    async with serving({"shop": agent}, any_store, workers=0) as user:
+        await user().submit(session="s")
+    service = user.service
+    ((job, message, _),) = await service.runs.jobs.claim(service.worker.holder, ["shop"], 1)
+    begin = runs._begin
+
+    async def after_a_stall(options, journal, *arguments):
+        holders.retire(journal.lease.holder)  # so that its lease counts as lapsed
+        assert await agent.cancel("s", user="ana")
+        return await begin(options, journal, *arguments)
+
+    monkeypatch.setattr(runs, "_begin", after_a_stall)
+    provider.script(otherwise="Too late.")
+    runner = service.runs.runners["shop"]
+    options = runs.RunOptions(runner, service.store, Caller(None), user="ana", queued=True)
+    with pytest.raises(SessionBusy):
+        await runs.take_up_run(options, message, "s", job.key, job.reopen)
+    assert provider.requests == []
+
+
+async def test_a_worker_that_wakes_after_its_job_has_ended_does_not_carry_the_run_on(
+    provider, agent, user
+):
+    provider.script("Done.", otherwise="Uncounted.")
+    await user().run(session="s")
+    service = user.service
+    (job,) = await service.runs.jobs.of_session("ana", "s")
+    runner = service.runs.runners["shop"]
+    options = runs.RunOptions(runner, service.store, Caller(None), user="ana", queued=True)
+    await steering.post(options, runner.message("And this", ()), "s")
+    with pytest.raises(SessionBusy):
+        await runs.take_up_run(options, {}, "s", job.key, job.reopen)
+    assert len(provider.requests) == 1

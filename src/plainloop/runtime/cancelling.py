@@ -168,6 +168,7 @@ async def cancel(
     was_cancelled = await _cancel_if_begun(store, user, session, signature, key)
     while job_key and job_key == await accepted.active_key(select, owner, session):
         if await accepted.withdraw(store, owner, session, job_key):
+            await _shut_out_a_stalled_worker(store, user, session)
             was_cancelled = True
         else:  # a worker has the job, and may not yet have opened the run
             await asyncio.sleep(0.05)
@@ -176,6 +177,13 @@ async def cancel(
     if job_key and was_cancelled:
         await accepted.end_if_waiting(store, owner, session, job_key)
     return was_cancelled
+
+
+async def _shut_out_a_stalled_worker(store: Store, user: str | None, session: str) -> None:
+    """A lapsed lease works until another is taken, so its holder could still begin the run."""
+    with suppress(SessionBusy, UsageError, Damaged):
+        async with hold(store, user, session):
+            pass
 
 
 async def _cancel_if_begun(

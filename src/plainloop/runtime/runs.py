@@ -148,12 +148,12 @@ async def take_up_run(
     """For a queue, which may deliver a run twice. It is resumed from one end only: `reopen`."""
     await options.runner.connect()
     async with hold(options.store, options.user, session, create=bool(message)) as journal:
+        # A worker that was paused may wake after its job has ended, or been cancelled or deleted.
+        select, user = options.store.db.select, options.user or ""
+        if key != await accepted.active_key(select, user, session):
+            raise SessionBusy("This run is no longer in the queue.")
         run = await run_with(journal, key)
         if not run:
-            # A worker that was paused may wake after its run has been cancelled, or deleted.
-            select, user = options.store.db.select, options.user or ""
-            if key != await accepted.active_key(select, user, session):
-                raise SessionBusy("This run is no longer in the queue.")
             return await _begin(options, journal, message, key)
         await record_cancel(journal)
         if run is journal.state.run and (run.is_unfinished or run.end_seq == reopen):
